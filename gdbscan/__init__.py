@@ -37,7 +37,7 @@ from gdbscan.registry import registry as _registry
 from gdbscan.results.base import Column, Result
 from gdbscan.results.clustering import Clustering
 from gdbscan.results.communities import Communities
-from gdbscan.results.comparison import compare
+from gdbscan.results.scores import compare
 from gdbscan.runtime.run import Run
 from gdbscan.saving.files import load
 from gdbscan.scan import scan

@@ -28,6 +28,7 @@ from gdbscan.indexes.core_distances import core_distances
 from gdbscan.pairs import PairBuffer, Pairs
 from gdbscan.runtime.jit import borrowing, tiered
 from gdbscan.runtime.policy import budget
+from gdbscan.runtime.run import Run
 
 # `budget(n)` is how many pairs a run may usually keep. A buffer here holds this multiple of it,
 # with its rows as 32-bit integers.
@@ -72,29 +73,10 @@ def forest_and_candidates(graph: ReachabilityGraph) -> tuple[Floats, Pairs, Cand
     core, forest = graph.spanning_forest(keep if may_fit else None, candidates.add_both_ways)
     with graph.run.step("order"):
         clusters = _nested_clusters(core, forest)
-
-        def note_denser(pairs: Pairs) -> None:
-            _note_denser_neighbors(pairs.p, pairs.q, np.asarray(pairs.distance), clusters)
-
-        def pruned(pairs: Pairs) -> Pairs:
-            edges = _pruned_edges(pairs.p, pairs.q, np.asarray(pairs.distance), clusters)
-            return _in_32_bits(Pairs(*edges))
-
-        def add_as_found(pairs: Pairs) -> None:
-            pairs = _in_32_bits(pairs)
-            note_denser(pairs)
-            note_denser(pairs.flipped())  # The balls of the rows `q` may be yet to come.
-            candidates.add(pruned(pairs))
-
         if may_fit and not balls.overflowed:
-            graph.run.map(note_denser, balls.blocks)
-            while balls.blocks:  # A few blocks are taken at a time, and freed as edges are added.
-                count = min(len(balls.blocks), _BLOCKS_PER_THREAD * graph.run.workers)
-                for edges in graph.run.map(pruned, [balls.blocks.pop() for _ in range(count)]):
-                    candidates.add(edges)
+            _add_kept_balls(balls.blocks, clusters, candidates, graph.run)
         else:
-            # The core distances are known already. This call serves only to list the balls again.
-            core_distances(graph.searches, graph.cores, add_as_found, ties=True)
+            _add_searched_balls(graph, clusters, candidates)
     return core, forest, candidates
 
 
@@ -118,14 +100,55 @@ def _nested_clusters(core: Floats, forest: Pairs) -> _NestedClusters:
     """The clusters that the forest alone shows. `_note_denser_neighbors` adds the borders."""
     n = len(core)
     rows = np.arange(n)
-    # At first each row is its own root, is reached only from itself, and has no denser neighbour.
-    columns = interleaved(core, rows, np.full(n, np.inf), rows, core, np.full(n, n))
-    clusters = _NestedClusters(*columns)
+    unmerged = _NestedClusters(
+        core,
+        parent=rows,
+        merge_level=np.full(n, np.inf),
+        reached_from=rows,
+        reached_level=core,
+        first_denser=np.full(n, n),
+    )
+    clusters = _NestedClusters(*interleaved(*unmerged))  # One cache miss fetches a row's fields.
     sets = DisjointSets(n)
     _record_merges(
         forest.p, forest.q, np.asarray(forest.distance), sets.parent, sets.size, clusters
     )
     return clusters
+
+
+def _add_kept_balls(
+    blocks: list[Pairs], clusters: _NestedClusters, candidates: CandidateEdges, run: Run
+) -> None:
+    """Add the edges of these core balls. The list is emptied on the way, to free its memory."""
+    run.map(lambda balls: _note_denser(balls, clusters), blocks)
+    while blocks:
+        some = [blocks.pop() for _ in range(min(len(blocks), _BLOCKS_PER_THREAD * run.workers))]
+        for edges in run.map(lambda balls: _pruned(balls, clusters), some):
+            candidates.add(edges)
+
+
+def _add_searched_balls(
+    graph: ReachabilityGraph, clusters: _NestedClusters, candidates: CandidateEdges
+) -> None:
+    """Search the core balls again, and add their edges as they are found."""
+
+    def add(balls: Pairs) -> None:
+        balls = _in_32_bits(balls)
+        _note_denser(balls, clusters)
+        _note_denser(balls.flipped(), clusters)  # The balls of the rows `q` may be yet to come.
+        candidates.add(_pruned(balls, clusters))
+
+    # The core distances are known already. This call serves only to list the balls.
+    core_distances(graph.searches, graph.cores, add, ties=True)
+
+
+def _note_denser(balls: Pairs, clusters: _NestedClusters) -> None:
+    _note_denser_neighbors(balls.p, balls.q, np.asarray(balls.distance), clusters)
+
+
+def _pruned(balls: Pairs, clusters: _NestedClusters) -> Pairs:
+    edges = _pruned_edges(balls.p, balls.q, np.asarray(balls.distance), clusters)
+    return _in_32_bits(Pairs(*edges))
 
 
 def _in_32_bits(pairs: Pairs) -> Pairs:
@@ -151,14 +174,6 @@ def _record_merges(
         merge_level[absorbed] = weights[i]
 
 
-@borrowing
-def _cluster_below(parent: Rows, merge_level: Floats, row: int, level: float) -> int:
-    """The row that represents this row's cluster just below the level."""
-    while merge_level[row] < level:
-        row = parent[row]
-    return row
-
-
 @tiered
 def _note_denser_neighbors(p: Array, q: Array, distance: Floats, clusters: _NestedClusters) -> None:
     """Update `first_denser`, `reached_from` and `reached_level` of each `p` from its denser `q`.
@@ -180,33 +195,44 @@ def _note_denser_neighbors(p: Array, q: Array, distance: Floats, clusters: _Nest
 def _pruned_edges(
     p: Array, q: Array, distance: Floats, clusters: _NestedClusters
 ) -> tuple[Rows, Rows, Floats]:
-    """The sources, targets and levels of the candidate edges in whole core balls of `p`.
-
-    Each pair gives the edge from `p` to `q`, and perhaps the reversed edge. An edge is dropped if,
-    just below its level, the target lies in the cluster of a core that is processed `earlier`.
-    """
-    core, parent, merge_level, reached_from, reached_level, first_denser = clusters
-    ends = np.empty((2, 2 * len(p)), np.intp)
+    """The sources, targets and levels of the candidate edges in whole core balls of `p`."""
+    core = clusters.core
+    sources = np.empty(2 * len(p), np.intp)
+    targets = np.empty(2 * len(p), np.intp)
     levels = np.empty(2 * len(p))
     size = 0
     for i in range(len(p)):
-        # If p is in the core ball of q as well, that ball gives the edge back to p.
-        directions = 2 if core[q[i]] < distance[i] else 1
-        for is_reversed in range(directions):
-            source, target = (q[i], p[i]) if is_reversed else (p[i], q[i])
-            level = max(core[source], distance[i])
-            # `earlier` is a core that is processed before this edge could be followed. For a
-            # reversed edge, that is the source itself. Otherwise it is the lowest denser row in the
-            # source's ball, if that row is below the target: the source reaches its whole ball at
-            # one level, and among equal levels the lowest row goes first.
-            earlier = source if is_reversed else first_denser[source]
-            if reached_level[target] < level and (is_reversed or earlier < target):
-                cluster = _cluster_below(parent, merge_level, reached_from[target], level)
-                if cluster == _cluster_below(parent, merge_level, earlier, level):
-                    continue
-            if level < np.inf and source != target:
-                ends[0, size] = source
-                ends[1, size] = target
-                levels[size] = level
-                size += 1
-    return ends[0, :size], ends[1, :size], levels[:size].copy()
+        centre, other = p[i], q[i]
+        # The centre reaches its whole ball at one level, at which the lowest row goes first. So a
+        # denser row of the ball that is lower than `other` is processed before it.
+        level = max(core[centre], distance[i])
+        earlier = clusters.first_denser[centre]
+        is_useless = earlier < other and _is_reached_below(level, other, earlier, clusters)
+        if level < np.inf and centre != other and not is_useless:
+            sources[size], targets[size], levels[size] = centre, other, level
+            size += 1
+
+        # The edge back is due here, unless the centre is in the core ball of `other` as well.
+        level = distance[i]
+        if core[other] < level < np.inf and not _is_reached_below(level, centre, other, clusters):
+            sources[size], targets[size], levels[size] = other, centre, level
+            size += 1
+    return sources[:size], targets[:size], levels[:size].copy()
+
+
+@borrowing
+def _is_reached_below(level: float, row: int, core_row: int, clusters: _NestedClusters) -> bool:
+    """Whether the row is known to lie in the cluster of `core_row` just below the level."""
+    if clusters.reached_level[row] >= level:
+        return False
+    parent, merge_level = clusters.parent, clusters.merge_level
+    cluster = _cluster_below(parent, merge_level, clusters.reached_from[row], level)
+    return cluster == _cluster_below(parent, merge_level, core_row, level)
+
+
+@borrowing
+def _cluster_below(parent: Rows, merge_level: Floats, row: int, level: float) -> int:
+    """The row that represents this row's cluster just below the level."""
+    while merge_level[row] < level:
+        row = parent[row]
+    return row

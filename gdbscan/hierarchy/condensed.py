@@ -54,9 +54,15 @@ class CondensedTree(NamedTuple):
         """The tree of no rows."""
         return cls(np.zeros(1, np.intp), np.full(1, np.inf), np.zeros(0, np.intp), np.zeros(0))
 
+    @property
+    def is_leaf(self) -> Mask:
+        """By cluster: whether it never splits."""
+        return np.bincount(self.parent[1:], minlength=len(self.parent)) == 0
+
     def bottom_up(self) -> Iterator[tuple[int, int]]:
         """Each cluster but the root with its parent, children first."""
-        return zip(range(len(self.parent) - 1, 0, -1), self.parent[:0:-1].tolist(), strict=True)
+        clusters = np.arange(len(self.parent) - 1, ROOT, -1)
+        return zip(clusters.tolist(), self.parent[clusters].tolist(), strict=True)
 
     def topmost(self, is_chosen: list[bool] | Mask) -> Rows:
         """By cluster: its highest chosen ancestor, itself included, or -1."""
@@ -67,10 +73,10 @@ class CondensedTree(NamedTuple):
     def smallest_clusters(self, labels: Rows) -> Rows:
         """By label: the smallest cluster that holds all rows with that label."""
         members = np.flatnonzero(labels != NOISE)
-        pairs = np.unique(pack(labels[members], self.last_cluster[members]))
+        keys = np.unique(pack(labels[members], self.last_cluster[members]))
         parent = self.parent.tolist()
         smallest: dict[int, int] = {}
-        for label, cluster in zip(*(half.tolist() for half in unpack(pairs)), strict=True):
+        for label, cluster in np.column_stack(unpack(keys)).tolist():
             found = smallest.get(label, cluster)
             while found != cluster:
                 # An ancestor has a lower number, so the higher of the two must step up.
@@ -91,7 +97,8 @@ class CondensedTree(NamedTuple):
 def condense(forest: Pairs, core: Floats, large_enough: Additive, run: Run) -> CondensedTree:
     """The condensed tree of a sorted forest, whose rows have the core distances `core`.
 
-    A set of rows is large if its integer `large_enough.weights` add up to the `threshold`.
+    A set of rows is large if its integer `large_enough.weights` add up to the `threshold`. Every
+    pass over the rows is a local function of a slice, which `run.map_slices` shares among threads.
     """
     basins = _find_basins(forest, large_enough, run)
     dendrogram = single_linkage(basins.bridges, core[basins.bottoms])
@@ -100,7 +107,9 @@ def condense(forest: Pairs, core: Floats, large_enough: Additive, run: Run) -> C
     # The root is a cluster even if it never becomes large. All rows then leave it at once.
     if np.isnan(large_from[-1]):
         large_from[-1] = max(dendrogram.height[-1], joins.levels[-1])
-    top_nodes, cluster_of_node, enclosing = _clusters_of_nodes(dendrogram, large_from, run)
+    enclosing = _enclosing_parts(dendrogram, large_from, run)
+    top_nodes = _top_nodes(dendrogram, enclosing)
+    cluster_of_node = _clusters_of_nodes(dendrogram, enclosing, top_nodes, run)
 
     order = _cluster_order(top_nodes, cluster_of_node, joins, dendrogram, run)
     cluster_of_node = ranks(order)[cluster_of_node]  # Renumber the clusters in that order.
@@ -158,25 +167,19 @@ def _find_basins(forest: Pairs, large_enough: Additive, run: Run) -> _Basins:
 
     def follow_edges(part: slice) -> tuple[Rows, Floats, Pairs]:
         """The rows that follow one of these edges, the weights of those edges, and the bridges."""
-        p, q, weights = edges = forest.where(part)
+        edges = forest.where(part)
+        p, q, weights = edges
         positions = np.arange(part.start, part.stop)
         q_follows = lightest[q] == positions
         is_followed = q_follows | (lightest[p] == positions)
         followers = np.where(q_follows, q, p)[is_followed]
-        downhill[followers] = (p + q)[is_followed] - followers  # This is the edge's other end.
+        downhill[followers] = np.where(q_follows, p, q)[is_followed]
         is_bottom[followers] = False
         return followers, np.asarray(weights)[is_followed], edges.where(~is_followed)
 
     followers, levels, bridges = zip(*run.map_slices(follow_edges, forest.size), strict=True)
     bottoms = is_bottom.nonzero()[0]
-    basin_of_bottom = np.empty(n, np.intp)
-    basin_of_bottom[bottoms] = np.arange(len(bottoms))
-    basin_of_row = _ends_of_paths(downhill, run)
-
-    def number_basins(part: slice) -> None:
-        basin_of_row[part] = basin_of_bottom[basin_of_row[part]]
-
-    run.map_slices(number_basins, n)
+    basin_of_row = _numbers_of_ends(downhill, bottoms, run)
     return _Basins(
         bottoms,
         Pairs.concatenate(bridges).renumbered(basin_of_row),
@@ -223,40 +226,21 @@ def _levels_of_becoming_large(
     """By node: the lowest level at which it is large, or NaN if it merges before that."""
     parent, height = dendrogram
     # A node forms with the final weights of its children, and then grows until it merges.
-    final_weight = subtree_sums(
-        parent, _joining_weights(joins, len(parent), threshold, run), threshold
-    )
+    joining_weight = _joining_weights(joins, len(parent), threshold, run)
+    final_weight = subtree_sums(parent, joining_weight, threshold)
     initial_weight = np.zeros(len(parent), np.intp)
     np.add.at(initial_weight, parent[:-1], final_weight[:-1])
     large_from = np.where(initial_weight >= threshold, height, np.nan)
 
-    # The other large nodes become so as rows join them. Sort those joins by node and then by level.
-    is_growing = (initial_weight < threshold) & (final_weight >= threshold)
-
-    def keys_of_joins(part: slice) -> Rows:
-        positions = part.start + is_growing[joins.nodes[part]].nonzero()[0]
-        return pack(joins.nodes[positions], positions)
-
-    keys = np.concatenate(run.map_slices(keys_of_joins, len(joins.rows)))
-    sort(keys, run)
-
-    def start_of_node(at: int) -> int:
-        """The position of the first key that has the same node as this one."""
-        # Without its low half, the position, a key is the least that its node can have.
-        return at if at == len(keys) else int(keys.searchsorted(keys[at] - low_half(keys[at])))
+    # The other large nodes become so as rows join them.
+    keys = _joins_by_node(joins, (initial_weight < threshold) & (final_weight >= threshold), run)
 
     def find_decisive_joins(part: slice) -> None:
         # Both ends of the slice move back to the start of a node, so no node is split.
-        nodes, positions = unpack(keys[start_of_node(part.start) : start_of_node(part.stop)])
+        whole_nodes = slice(_start_of_node(keys, part.start), _start_of_node(keys, part.stop))
+        nodes, positions = unpack(keys[whole_nodes])
         starts = run_starts(nodes)
-        sizes = np.append(starts, len(nodes))[1:] - starts
-        added = joins.weights[positions]
-        # One running sum serves all nodes. Subtracting its value before a node's first join gives
-        # that node's weight after each join. The subtraction also undoes any integer overflow,
-        # unless the node overflows by itself, which is only after it has reached the threshold.
-        running = added.cumsum()
-        before_node = (running - added)[starts].repeat(sizes)
-        weight = initial_weight[nodes] + running - before_node
+        weight = initial_weight[nodes] + _running_sums(joins.weights[positions], starts)
         levels = np.where(weight >= threshold, joins.levels[positions], np.inf)
         # A row that is large by itself is so from its core distance on, which is its leaf's height.
         grown = nodes[starts]
@@ -264,6 +248,32 @@ def _levels_of_becoming_large(
 
     run.map_slices(find_decisive_joins, len(keys))
     return large_from
+
+
+def _joins_by_node(joins: _Joins, is_wanted: Mask, run: Run) -> Rows:
+    """The joins of the wanted nodes, as sorted keys that `pack` a node and a place in `joins`."""
+
+    def keys_of(part: slice) -> Rows:
+        positions = part.start + is_wanted[joins.nodes[part]].nonzero()[0]
+        return pack(joins.nodes[positions], positions)
+
+    keys = np.concatenate(run.map_slices(keys_of, len(joins.rows)))
+    sort(keys, run)
+    return keys
+
+
+def _start_of_node(keys: Rows, at: int) -> int:
+    """The position of the first key that has the same node as this one."""
+    # Without its low half, a key is the least that its node can have.
+    return at if at == len(keys) else int(keys.searchsorted(keys[at] - low_half(keys[at])))
+
+
+def _running_sums(values: Rows, starts: Rows) -> Rows:
+    """Cumulative sums that begin anew at each start. An overflow in one run spoils no other."""
+    sums = values.cumsum()
+    before_run = sums[starts] - values[starts]
+    sizes = np.append(starts, len(values))[1:] - starts
+    return np.asarray(sums - before_run.repeat(sizes))
 
 
 def _joining_weights(joins: _Joins, n_nodes: int, threshold: int, run: Run) -> Rows:
@@ -280,32 +290,31 @@ def _joining_weights(joins: _Joins, n_nodes: int, threshold: int, run: Run) -> R
     return np.where(rough > 2.0 * threshold, threshold, np.minimum(exact, threshold))
 
 
-def _clusters_of_nodes(
-    dendrogram: Dendrogram, large_from: Floats, run: Run
-) -> tuple[Rows, Rows, Rows]:
-    """The highest node of each cluster, and by node its cluster and its *enclosing* node.
+def _enclosing_parts(dendrogram: Dendrogram, large_from: Floats, run: Run) -> Rows:
+    """By node: the nearest large part at or above it, or else the root.
 
     A node is a large part if it is large just below the height of its parent. One that has the same
-    height as its parent is no part at all, since the two come apart together. A node's enclosing
-    node is the nearest large part at or above it. Clusters are numbered from the root down.
+    height as its parent is no part at all, since the two come apart together.
     """
     parent, height = dendrogram
-    nodes = np.arange(len(parent))
     is_large_part = ~np.isnan(large_from) & (height < height[parent])
-    enclosing = _ends_of_paths(np.where(is_large_part, nodes, parent), run)
+    return _ends_of_paths(np.where(is_large_part, np.arange(len(parent)), parent), run)
 
-    # A large part starts a new cluster if the whole that it splits from has another large part.
-    parts = is_large_part.nonzero()[0]
-    wholes = enclosing[parent[parts]]
+
+def _top_nodes(dendrogram: Dendrogram, enclosing: Rows) -> Rows:
+    """By cluster, from the root down: its highest node, a large part with a large sibling."""
+    root = len(enclosing) - 1
+    parts = (enclosing[:root] == np.arange(root)).nonzero()[0]
+    wholes = enclosing[dendrogram.parent[parts]]
     has_large_sibling = np.bincount(wholes)[wholes] > 1
-    top_nodes = np.append(nodes[-1], parts[has_large_sibling][::-1])
+    return np.append(root, parts[has_large_sibling][::-1])
 
-    # Every other node is in the cluster of the nearest top node above it.
-    upwards = enclosing[parent]
+
+def _clusters_of_nodes(dendrogram: Dendrogram, enclosing: Rows, top_nodes: Rows, run: Run) -> Rows:
+    """By node: the cluster of the nearest top node at or above it."""
+    upwards = enclosing[dendrogram.parent]
     upwards[top_nodes] = top_nodes
-    cluster_of_top = np.empty(len(parent), np.intp)
-    cluster_of_top[top_nodes] = np.arange(len(top_nodes))
-    return top_nodes, cluster_of_top[_ends_of_paths(upwards, run)], enclosing
+    return _numbers_of_ends(upwards, top_nodes, run)
 
 
 def _cluster_order(
@@ -348,6 +357,19 @@ def _ends_of_paths(pointers: Rows, run: Run) -> Rows:
     while any(run.map_slices(double, len(pointers))):
         pointers, further = further, pointers
     return pointers
+
+
+def _numbers_of_ends(pointers: Rows, ends: Rows, run: Run) -> Rows:
+    """`_ends_of_paths`, with each end given as its position in `ends`."""
+    number_of_end = np.empty(len(pointers), np.intp)
+    number_of_end[ends] = np.arange(len(ends))
+    found = _ends_of_paths(pointers, run)
+
+    def renumber(part: slice) -> None:
+        found[part] = number_of_end[found[part]]
+
+    run.map_slices(renumber, len(found))
+    return found
 
 
 def side_by_side(run: Run, n: int, *passes: Callable[[], Any]) -> list[Any]:

@@ -118,16 +118,7 @@ class Density(Result):
         >>> gd.optics([0, 1, 2, 10, 12, 14], min_samples=3).cut(1).labels
         array([ 0,  0,  0, -1, -1, -1])
         """
-        eps = self._in_metric_units(eps)
-        checks.number("eps", eps, least=0)
-        # The bound radius is `max_eps`, widened by a rounding error if the distances are ratios.
-        if eps > self._widest.eps:
-            raise ValueError(
-                errors.argument("eps", eps)
-                + " is past "
-                + errors.argument("max_eps", self.max_eps)
-                + ". Run again with a larger one."
-            )
+        eps = self._checked_radius(eps)
         with Run(self._recipe.n_jobs, None) as run:
             recipe = self._recipe.at(min(eps, self.max_eps), border, run)
             near = recipe.neighborhoods()
@@ -150,14 +141,23 @@ class Density(Result):
         super().restore(stored, data, recipe)
         fields.expect(recipe and type(recipe.neighborhood) is Ball, "the predicate")
 
-    def _in_metric_units(self, eps: Any) -> Any:
-        """A radius such as a timedelta as a number, if the metric converts it."""
-        if isinstance(eps, int | float):
-            return eps
-        metric = self._ball.metric
-        if metric is None:
-            metric = default_metric(self._recipe.keys)
-        return converted_radius(eps, metric)[0]
+    def _checked_radius(self, eps: Any) -> Any:
+        """The radius of a cut as a number in the metric's units, or an error if it is too large."""
+        if not isinstance(eps, int | float):  # The metric may convert it, as it does a timedelta.
+            metric = self._ball.metric
+            if metric is None:
+                metric = default_metric(self._recipe.keys)
+            eps, _ = converted_radius(eps, metric)
+        checks.number("eps", eps, least=0)
+        # The bound radius is `max_eps`, widened by a rounding error if the distances are ratios.
+        if eps > self._widest.eps:
+            raise ValueError(
+                errors.argument("eps", eps)
+                + " is past "
+                + errors.argument("max_eps", self.max_eps)
+                + ". Run again with a larger one."
+            )
+        return eps
 
     @property
     def _ball(self) -> Ball:
@@ -188,9 +188,10 @@ class FlatClustering(Clustering):
         super().__init__(labels, is_member, recipe.data, recipe, density._heaviness, density.stats)
         self._density = density
 
-    def _has_eps(self) -> bool:
-        """No single radius made these clusters, so the result reports no `eps`."""
-        return False
+    @property
+    def eps(self) -> None:
+        """None, since no single radius made these clusters."""
+        return None
 
     def _chain(self, a: int, b: int) -> Rows:
         """For `explain`: the rows that link a to b, which here is their path in the forest."""
@@ -198,7 +199,10 @@ class FlatClustering(Clustering):
 
 
 class _ForestAnswers(Textbook):
-    """The engine's answers for a cut: cores and links from the forest, and borders by a search."""
+    """A cut's answers to the three questions that `engine.gdbscan.answer` asks in turn.
+
+    The cores and their links follow from the forest. Only the borders need the base class's search.
+    """
 
     def __init__(
         self, near: Neighborhoods, eps: float, core: Floats, forest: Pairs, run: Run

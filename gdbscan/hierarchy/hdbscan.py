@@ -4,13 +4,13 @@ The function finds each row's core distance and a minimum spanning forest (`part
 hierarchy. A selection condenses that forest into a tree of clusters (`condensed`), and picks the
 most stable of them (`stabilities`). A *level* is a radius in that tree, and its *lambda* is one
 over it. The *mutual reachability* of two rows, which weighs the forest's edges, is the greatest of
-their distance and their two core distances.
+their distance and their two core distances. `predictor` does the work of `predict`.
 """
 
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, overload
+from typing import Any, Literal, overload
 
 import numpy as np
 
@@ -22,17 +22,18 @@ from gdbscan.distributed.pool import employing
 from gdbscan.docstrings import documented
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.gdbscan import NOISE
-from gdbscan.hierarchy.attaching import AttachingPredictor, CoreRule
 from gdbscan.hierarchy.condensed import ROOT, CondensedTree, condense
 from gdbscan.hierarchy.dendrogram import single_linkage, subtree_sums
 from gdbscan.hierarchy.density import Density, FlatClustering, widest_ball
 from gdbscan.hierarchy.membership import membership_vectors
 from gdbscan.hierarchy.parts import spanning_forest
+from gdbscan.hierarchy.predictor import CoreRule, Prediction, SelectionPredictor
 from gdbscan.hierarchy.stabilities import (
     SUM_ROUNDING,
     SelectionOptions,
     Stabilities,
     check_max_cluster_size,
+    lowest_level,
 )
 from gdbscan.pairs import Pairs
 from gdbscan.predicates.measures import MetricOption
@@ -40,7 +41,6 @@ from gdbscan.predicates.weights import weight_at_least
 from gdbscan.protocols.indexes import Index
 from gdbscan.results import fields
 from gdbscan.results.base import Column
-from gdbscan.results.predictor import Placement, Predictor
 from gdbscan.results.recipe import Recipe
 from gdbscan.results.views import recall_note
 from gdbscan.runtime.progress import ProgressOption
@@ -144,8 +144,9 @@ def hdbscan(
         core_distances, forest = spanning_forest(bound, run)
         if core is None:
             min_samples = float(min_cluster_size if min_samples is None else min_samples)
-        hierarchy = Hierarchy(bound, core_distances, forest, run.stats(), options, min_samples)
-        hierarchy.max_cluster_size = max_cluster_size
+        hierarchy = Hierarchy(
+            bound, core_distances, forest, run.stats(), options, max_cluster_size, min_samples
+        )
         return Selection(hierarchy, options, max_cluster_size)
 
 
@@ -206,10 +207,12 @@ class Hierarchy(Density, saved_as="Hierarchy"):
         forest: Pairs,
         stats: dict[str, Any],
         options: SelectionOptions,
+        max_cluster_size: float | None,
         min_samples: float | None,
     ) -> None:
         super().__init__(bound, core, forest, stats)
         self.options = options
+        self.max_cluster_size = max_cluster_size
         self.min_samples = min_samples
         self.counted = bound.counted
         self._weights = bound.weights
@@ -306,14 +309,15 @@ class Hierarchy(Density, saved_as="Hierarchy"):
         return self._widest.space.radius(eps) - eps if 0 < eps < math.inf else 0
 
     def _stabilities(self, min_cluster_size: float) -> Stabilities:
-        tree = self._condensed(min_cluster_size)
-        return Stabilities(tree, self._row_weights, self._lowest_level(), current_run())
-
-    def _condensed(self, min_cluster_size: float) -> CondensedTree:
-        if not len(self.core_distances):
-            return CondensedTree.empty()
-        large_enough = self._size_test(min_cluster_size)
-        return condense(self._forest, self.core_distances, large_enough, current_run())
+        """The condensed tree for this least size of a cluster, with its scores."""
+        run = current_run()
+        core = self.core_distances
+        if len(core):
+            tree = condense(self._forest, core, self._size_test(min_cluster_size), run)
+        else:
+            tree = CondensedTree.empty()
+        lowest = lowest_level(self._forest, core, self._row_weights)
+        return Stabilities(tree, self._row_weights, lowest, run)
 
     def _size_test(self, min_cluster_size: float) -> Additive:
         """The test that some rows are enough for a cluster, with their weights as integers."""
@@ -331,35 +335,12 @@ class Hierarchy(Density, saved_as="Hierarchy"):
             raise ValueError("HDBSCAN takes weights up to 2^61. Divide them all by one number.")
         return large_enough
 
-    def _lowest_level(self) -> float:
-        """The least level above 0, or infinity.
-
-        A row of weight 2 counts as two rows, with an edge between them at its core distance.
-        """
-        edges = np.asarray(self._forest.distance)
-        first_above_zero = edges.searchsorted(0, "right")
-        lightest_edge = edges[first_above_zero] if first_above_zero < len(edges) else math.inf
-        # These are the levels of the edges inside such heavy rows.
-        inside_rows = self.core_distances[self._row_weights > 1]
-        return float(inside_rows[inside_rows > 0].min(initial=lightest_edge))
-
     @functools.cached_property
     def _row_weights(self) -> Floats:
         """What each row adds to the size of a cluster."""
         n = len(self.core_distances)
         weights = np.ones(n) if self._weights is None else self._weights.astype(float)
         return weights if self.counted is None else weights * self.counted
-
-
-class Prediction(NamedTuple):
-    """What `Selection.predict(objects, scores=True)` gives: three arrays, by object."""
-
-    labels: Rows
-    """The cluster that it joins, or -1."""
-    strengths: Floats
-    """Like `probabilities`: how late it would leave that cluster, from 0 (noise) to 1."""
-    outlier_scores: Floats
-    """Its GLOSH score, from 0 to 1."""
 
 
 class Selection(FlatClustering, saved_as="Selection"):
@@ -412,28 +393,15 @@ class Selection(FlatClustering, saved_as="Selection"):
         self.options = options
         self.max_cluster_size = max_cluster_size
         self._density = hierarchy
-        total = hierarchy._row_weights.sum()
         # All rows together cannot be the one cluster if even they weigh too little.
-        if total < options.min_cluster_size * (1 - SUM_ROUNDING):
+        if hierarchy._row_weights.sum() < options.min_cluster_size * (1 - SUM_ROUNDING):
             options = options._replace(allow_single_cluster=False)
         slack = hierarchy._slack(options.cluster_selection_epsilon)
-        stabilities = self.stabilities
         # By row: its selected node of the condensed tree, or -1. The base class makes the labels.
-        clusters = rule(stabilities, options, max_cluster_size or math.inf, slack)
-        super().__init__(hierarchy, _numbered_densely(clusters))
-        self.probabilities = np.empty(len(clusters))
-        self.outlier_scores = np.empty(len(clusters))
-        selected = np.zeros(self.n_clusters + 1, np.intp)  # The last is for noise.
-
-        def score(rows: slice) -> None:
-            exits = stabilities.exit[rows]
-            last_clusters = stabilities.tree.last_cluster[rows]
-            self.probabilities[rows] = stabilities.probabilities(clusters[rows], exits)
-            self.outlier_scores[rows] = stabilities.glosh(last_clusters, exits)
-            selected[self.labels[rows]] = clusters[rows]
-
-        current_run().map_slices(score, len(clusters))
-        self.selected = selected[:-1]
+        nodes = rule(self.stabilities, options, max_cluster_size or math.inf, slack)
+        super().__init__(hierarchy, _numbered_densely(nodes))
+        self.probabilities, self.outlier_scores = self.stabilities.row_scores(nodes, current_run())
+        self.selected = _node_by_label(nodes, self.labels, self.n_clusters)
 
     @property
     def hierarchy(self) -> Hierarchy:
@@ -584,9 +552,9 @@ class Selection(FlatClustering, saved_as="Selection"):
         array([1. , 0.5])
         """
         with Run(self.hierarchy._recipe.n_jobs, progress) as run:
-            if not scores:
-                return self._predictor(objects, by, run)
-            return self._scored(self._scoring_predictor.place(objects, by, run))
+            if scores:
+                return self._scoring_predictor.with_scores(objects, by, run)
+            return self._predictor(objects, by, run)
 
     def restore(self, stored: Mapping[str, Any], data: Data, recipe: Recipe | None) -> None:
         """Load the attributes from a file."""
@@ -604,49 +572,22 @@ class Selection(FlatClustering, saved_as="Selection"):
         }
 
     @functools.cached_property
-    def _predictor(self) -> Predictor:
-        return self._new_predictor(places_all=False)
+    def _predictor(self) -> SelectionPredictor:
+        return self._new_predictor(places_noise=False)
 
     @functools.cached_property
-    def _scoring_predictor(self) -> Predictor:
-        """A predictor that places even the objects that join no cluster, to score them."""
-        return self._new_predictor(places_all=True)
+    def _scoring_predictor(self) -> SelectionPredictor:
+        return self._new_predictor(places_noise=True)
 
-    def _scored(self, placement: Placement) -> Prediction:
-        """The labels and scores of new objects that attach to these rows at these levels."""
-        stabilities = self.stabilities
-        tree = stabilities.tree
-        labels = self._scoring_predictor.labels_at(placement)
-        prediction = Prediction(labels, np.zeros(len(labels)), np.ones(len(labels)))
-        attached = np.flatnonzero(placement.levels < np.inf)
-        rows = placement.rows[attached]
-        # An object stays in the tree only for as long as the row that it is attached to does.
-        exit_levels = np.maximum(placement.levels[attached], tree.exit_level[rows])
-        last_clusters = tree.ancestors_at(tree.last_cluster[rows], exit_levels)
-        exits = stabilities.lambdas(exit_levels)
-        selected = np.append(self.selected, NOISE)[labels[attached]]
-        prediction.strengths[attached] = stabilities.probabilities(selected, exits)
-        prediction.outlier_scores[attached] = stabilities.glosh(last_clusters, exits)
-        return prediction
-
-    def _new_predictor(self, places_all: bool) -> Predictor:
-        """A predictor under which a new object joins a cluster below the level of its birth.
-
-        If it is born at infinity, the limit is the highest finite level at which a member joins.
-        """
-        tree = self.stabilities.tree
-        members = np.flatnonzero(self.is_core)
-        exits = tree.exit_level[members]
-        highest_exit = np.zeros(self.n_clusters)
-        np.maximum.at(highest_exit, self.labels[members], np.where(exits < np.inf, exits, 0))
-        birth = tree.birth_level[self.selected]
-        limits = np.where(birth < np.inf, np.nextafter(birth, 0), highest_exit)
+    def _new_predictor(self, places_noise: bool) -> SelectionPredictor:
         hierarchy = self.hierarchy
         # Under another core predicate there is no `min_samples`. With 1, a new object attaches to
         # its nearest row.
         min_samples = hierarchy.min_samples or 1
         cores = CoreRule(hierarchy.core_distances, hierarchy._row_weights, min_samples)
-        return AttachingPredictor(hierarchy._recipe, self.labels, cores, limits, places_all)
+        return SelectionPredictor(
+            hierarchy._recipe, self.labels, cores, self.stabilities, self.selected, places_noise
+        )
 
 
 def _numbered_densely(clusters: Rows) -> Rows:
@@ -654,3 +595,14 @@ def _numbered_densely(clusters: Rows) -> Rows:
     is_used = np.zeros(clusters.max(initial=0) + 2, bool)  # The last is for noise.
     is_used[clusters] = True
     return np.append(np.cumsum(is_used[:-1]) - 1, NOISE)[clusters]
+
+
+def _node_by_label(nodes: Rows, labels: Rows, n_clusters: int) -> Rows:
+    """By label: the node that its rows have in `nodes`."""
+    node_of_label = np.zeros(n_clusters + 1, np.intp)  # The last is for noise.
+
+    def note(rows: slice) -> None:
+        node_of_label[labels[rows]] = nodes[rows]
+
+    current_run().map_slices(note, len(nodes))
+    return node_of_label[:-1]

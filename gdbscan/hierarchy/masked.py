@@ -139,40 +139,41 @@ class MaskedIndex(Index):
 
     def cost(self, space: Space, need: Need) -> float:
         assert isinstance(space, MaskedSpace)
-        return self._cheaper(space, need)[0]
+        _, metric_seconds = self._metric_route(space, need)
+        return min(self._mask_cost(space), metric_seconds)
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         assert isinstance(space, MaskedSpace)
-        _, choice = self._cheaper(space, need)
-        if choice is not None:
+        choice, metric_seconds = self._metric_route(space, need)
+        if choice is not None and metric_seconds < self._mask_cost(space):
             return _MetricProposes(space, choice.build(space.plain, Need(need.eps), run))
         if not self._is_mask_prepared:
             space.mask.prepare()
             self._is_mask_prepared = True
         return _MaskProposes(space)
 
-    def _cheaper(self, space: MaskedSpace, need: Need) -> tuple[float, Choice | None]:
-        """The seconds to list all pairs, and the metric's index, or None if the mask proposes."""
-        n_pairs = space.n**2 / 2
+    def _mask_cost(self, space: MaskedSpace) -> float:
+        """Seconds for the mask to list its pairs, and for the metric to measure them."""
         if self._mask_seconds is None:
             p, q = sample_pairs(space.n, min(space.n, _SAMPLED_PAIRS))
             share = space.allows(p, q).sum() / max(len(p), 1)
-            listing = share * n_pairs * (MASK_PAIR_COST() + space.cost)
+            listing = share * space.n**2 / 2 * (MASK_PAIR_COST() + space.cost)
             self._mask_seconds = space.mask.effort() + listing
+        return self._mask_seconds
+
+    def _metric_route(self, space: MaskedSpace, need: Need) -> tuple[Choice | None, float]:
+        """The metric's best index, and the seconds to list and test its pairs, unless guarded."""
         if space.is_guarded:
-            return self._mask_seconds, None
+            return None, math.inf
         choice = choose_index(self._option, space.plain, Need(need.eps))
         testing = rates.PYTHON_CALL if space.mask.calls_function else rates.PAIR
         # At an infinite radius the metric proposes every pair, so no sample is needed.
         share = 1 if need.eps == np.inf else space.plain.share(need.eps)
-        seconds = choice.cost + share * n_pairs * testing
-        return (seconds, choice) if seconds < self._mask_seconds else (self._mask_seconds, None)
+        return choice, choice.cost + share * space.n**2 / 2 * testing
 
 
 class _MaskedSearch(Search):
     """A search that finds the k nearest by listing whole balls, as the mask may reject any row.
-
-    A sample of each large ball first gives a smaller radius, so that few pairs have to be sorted.
 
     The subclasses supply `within`, which lists whole balls, and `pairs`, which lists each pair
     once. `pairs` leaves out those whose rows `joined` maps to the same component.
@@ -181,22 +182,29 @@ class _MaskedSearch(Search):
     space: MaskedSpace
 
     def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
-        radii = np.empty(self.n)
-        for pairs in coalesced(self.within(rows, eps)):
-            n_balls = np.count_nonzero(pairs.p == pairs.q)
-            # Of a ball of b rows, a stride s samples b / s, and the k-th nearest of those leaves
-            # about k * s to be sorted. The two amounts are equal at s = sqrt(b / k).
-            stride = math.isqrt(pairs.size // (k * n_balls + 1))
-            if stride > 1:
-                # The k-th nearest in a sample of a ball is no nearer than that of the whole, so its
-                # distance is a radius that keeps all of the true k nearest.
-                lists = pairs.where(slice(None, None, stride)).nearest(k)
-                starts = run_starts(lists.p)
-                kth = starts[np.diff(starts, append=lists.size) >= k] + k - 1
-                radii[pairs.p] = np.inf
-                radii[lists.p[kth]] = np.asarray(lists.distance)[kth]
-                pairs = pairs.within(radii[pairs.p])
-            yield pairs.nearest(k)
+        radii = np.empty(self.n)  # Each block overwrites the entries of its own rows.
+        for balls in coalesced(self.within(rows, eps)):
+            yield _narrowed(balls, k, radii).nearest(k)
+
+
+def _narrowed(balls: Pairs, k: int, radii: Floats) -> Pairs:
+    """Large balls, cut to the k-th distance in a sample of each, so that fewer must be sorted.
+
+    That keeps the k nearest, since the k-th of a sample is no nearer than that of the whole.
+    """
+    n_balls = np.count_nonzero(balls.p == balls.q)
+    # Of a ball of b rows, a stride s samples b / s, and the k-th nearest of those leaves about
+    # k * s to be sorted. The two amounts are equal at s = sqrt(b / k).
+    stride = math.isqrt(balls.size // (k * n_balls + 1))
+    if stride <= 1:
+        return balls
+    sampled = balls.where(slice(None, None, stride)).nearest(k)
+    starts = run_starts(sampled.p)
+    has_k = np.diff(starts, append=sampled.size) >= k
+    kth = sampled.where(starts[has_k] + k - 1)
+    radii[balls.p] = np.inf
+    radii[kth.p] = kth.distance
+    return balls.within(radii[balls.p])
 
 
 class _MetricProposes(_MaskedSearch):

@@ -9,11 +9,11 @@ Invariant: a member's largest membership is that of its own cluster. Its core di
 radius at which that cluster split off, while every edge out of the cluster weighs at least that.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, LARGEST, Floats, Groups, Rows, cached_slices, ranks
+from gdbscan.arrays import BLOCK, LARGEST, Floats, Groups, Rows, cached_slices
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.hierarchy.masked import masked
 from gdbscan.hierarchy.parts import balls_and_mask
@@ -31,7 +31,7 @@ def membership_vectors(
 
     Those of a member add up to 1, and those of a noise row to 1 less its outlier score.
     """
-    levels = _levels(recipe, _exemplars(labels, recipe.rank_by_value), core, run)
+    levels = _levels(recipe, _exemplars(labels, recipe), core, run)
     members = np.flatnonzero(labels != NOISE)
     levels[members, labels[members]] = np.minimum(core[members], LARGEST)
     totals = np.where(labels == NOISE, 1 - outlier_scores, 1)
@@ -51,10 +51,10 @@ def membership_vectors(
     return levels
 
 
-def _exemplars(labels: Rows, rank_by_value: Callable[[Rows], Rows]) -> list[Rows]:
+def _exemplars(labels: Rows, recipe: Recipe) -> list[Rows]:
     """By label: all members if they are few, or else some that are evenly spaced by value."""
     members = np.flatnonzero(labels != NOISE)
-    members = members[ranks(rank_by_value(members))]  # Inverting the ranks sorts them by value.
+    members = members[np.argsort(recipe.rank_by_value(members))]
     clusters = Groups(labels[members])
     return [members[evenly_spaced(clusters[label], _EXEMPLARS)] for label in range(len(clusters))]
 

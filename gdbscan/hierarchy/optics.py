@@ -1,16 +1,13 @@
-"""OPTICS (Ankerst, Breunig, Kriegel and Sander 1999): the function, its result, and the xi method.
+"""OPTICS (Ankerst, Breunig, Kriegel and Sander 1999): the function, and its two kinds of result.
 
-The module `ordering` computes the order of the rows. The *reachability plot* shows their
-reachabilities in that order, and the xi method finds clusters as its valleys. A step of the plot is
-*steep* if its lower end is at most 1 - xi times its higher end. A valley lies between a run of
-steep steps down and a run of steep steps up, its two *walls*. The rules for that are
-scikit-learn's, except that a far outlier at the end of the order stays out.
+`optics` splits the rows into `parts` with no edge between them. In each it collects the few edges
+that matter (`candidates`), and follows them to put the rows in order (`ordering`). The result is an
+`Ordering`. Its *reachability plot* shows the rows' reachabilities in that order, and the module
+`xi` finds clusters as the `Valleys` of that plot.
 """
 
 import functools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,12 +19,12 @@ from gdbscan.data import Key
 from gdbscan.distributed.pool import employing
 from gdbscan.docstrings import documented
 from gdbscan.engine.additive import Additive
-from gdbscan.engine.gdbscan import NOISE
-from gdbscan.hierarchy.attaching import AttachingPredictor, CoreRule
 from gdbscan.hierarchy.candidates import forest_and_candidates
 from gdbscan.hierarchy.density import Density, FlatClustering, widest_ball
 from gdbscan.hierarchy.ordering import ClusterOrder, cluster_order, merged_orders
 from gdbscan.hierarchy.parts import joined_forests, parts
+from gdbscan.hierarchy.predictor import valley_predictor
+from gdbscan.hierarchy.xi import innermost, valleys
 from gdbscan.pairs import Pairs
 from gdbscan.predicates.measures import MetricOption
 from gdbscan.protocols.cores import Cores
@@ -37,7 +34,6 @@ from gdbscan.results.predictor import Predictor
 from gdbscan.results.views import recall_note
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
-from gdbscan.spaces.magnified import magnified
 
 _DEFAULT_MIN_SAMPLES = 5
 _LARGEST_COUNT = 2**62  # A count must fit a 64-bit integer.
@@ -115,8 +111,7 @@ def optics(
         forests = []
         orders = []
         ball_sizes = np.zeros(bound.data.n, np.intp)
-        # A part is a set of rows with no edge to any other. Without `by=` there is just one. Its
-        # graph has one vertex for each set of equal rows.
+        # Without `by=` there is just one part. Its graph has a vertex for each set of equal rows.
         for rows, graph in parts(bound, run):
             core_distances, forest, candidates = forest_and_candidates(graph)
             with run.step("order"):
@@ -240,7 +235,7 @@ class Ordering(Density, saved_as="Ordering"):
         rows = self.predecessor[self.order]
         predecessors = np.where(rows < 0, -1, ranks(self.order)[rows])
         plot = self.reachability[self.order]
-        return Valleys(self, _xi_ranges(plot, predecessors, xi, self.min_pts, min_cluster_size))
+        return Valleys(self, valleys(plot, predecessors, xi, self.min_pts, min_cluster_size))
 
     def __repr__(self) -> str:
         return f"<Ordering of {len(self.order):,} objects{recall_note(self.stats)}>"
@@ -273,7 +268,7 @@ class Valleys(FlatClustering, saved_as="Valleys"):
     saved_results = {"_density": "Ordering"}  # noqa: RUF012
 
     def __init__(self, ordering: Ordering, ranges: Rows) -> None:
-        by_position = _innermost(ranges, len(ordering.order))
+        by_position = innermost(ranges, len(ordering.order))
         super().__init__(ordering, by_position[ranks(ordering.order)])
         self.ranges = ranges
 
@@ -284,138 +279,7 @@ class Valleys(FlatClustering, saved_as="Valleys"):
 
     @functools.cached_property
     def _predictor(self) -> Predictor:
-        return valley_predictor(self.ordering, self.labels)
-
-
-def valley_predictor(ordering: Ordering, labels: Rows) -> Predictor:
-    """A predictor for clusters that are stretches of the order.
-
-    A new object joins the cluster of its nearest row, if that row is no farther away than the
-    highest reachability inside the cluster. The reachability of a valley's first row belongs to the
-    wall, and so does not count.
-    """
-    earlier, later = ordering.order[:-1], ordering.order[1:]
-    heights = ordering.reachability[later]
-    is_inside = (labels[later] == labels[earlier]) & (labels[later] != NOISE) & (heights < np.inf)
-    limits = np.zeros(labels.max(initial=NOISE) + 1)
-    np.maximum.at(limits, labels[later[is_inside]], heights[is_inside])
-    # If every row is a core at any radius, the plain distance decides.
-    all_cores = CoreRule(np.zeros(len(labels)), np.ones(len(labels)), min_samples=1)
-    return AttachingPredictor(ordering._recipe, labels, all_cores, limits)
-
-
-# The xi method. All of it works on positions in the order.
-
-
-@dataclass
-class _SteepDownArea:
-    start: int
-    end: int
-    max_in_between: float = 0
-    """The highest reachability since its end: the paper's "mib"."""
-
-
-def _xi_ranges(plot: Floats, predecessors: Rows, xi: float, min_pts: int, min_size: float) -> Rows:
-    """The first and last position of each cluster, the inner ones first.
-
-    `predecessors` has, for each position, that of its predecessor or -1.
-    """
-    # `magnified` scales up a plot whose heights are all so tiny that products would lose digits.
-    heights = np.append(magnified(plot), np.inf)  # A wall closes the last valley.
-    ratio = 1 - xi
-    reach = heights.tolist()
-    predecessor = predecessors.tolist()
-    clusters = []
-    downs: list[_SteepDownArea] = []  # The left walls that may still start a cluster.
-    after_last_area = 0
-    for start, end, is_up in _steep_areas(heights, ratio, min_pts):
-        # A down area can start no more clusters once the plot has risen nearly to its top.
-        highest = max(reach[after_last_area : start + 1])
-        downs = [
-            down for down in downs if highest <= ratio * reach[down.start] and highest < np.inf
-        ]
-        for down in downs:
-            down.max_in_between = max(down.max_in_between, highest)
-        after_last_area = end + 1
-        if not is_up:
-            downs.append(_SteepDownArea(start, end))
-            continue
-        # This area is a right wall. It closes a valley with each left wall, the nearest first,
-        # unless the plot between the two rises nearly to the top of the right wall.
-        for down in reversed(downs):
-            if down.max_in_between > ratio * reach[end + 1]:
-                continue
-            first, last = _trimmed(reach, ratio, down, start, end)
-            # Leave out each last row that was reached from outside (Schubert and Gertz 2018).
-            while last > first and reach[last] >= reach[first]:
-                if first <= predecessor[last] < last:
-                    break
-                last -= 1
-            if last - first + 1 >= min_size and last >= start:
-                clusters.append((first, last))
-    return np.array(clusters, np.intp).reshape(-1, 2)
-
-
-def _steep_areas(heights: Floats, ratio: float, min_pts: int) -> Iterator[tuple[int, int, bool]]:
-    """The first and last position of each steep area, and whether it leads up.
-
-    An area is a run of steep steps in one direction, with no step back, and with no more than
-    `min_pts` other steps in a row.
-    """
-    here, after = heights[:-1], heights[1:]
-    is_steep_up = (here < after) & (here <= ratio * after)
-    is_steep_down = (after < here) & (after <= ratio * here)
-    steep = np.flatnonzero(is_steep_up | is_steep_down)
-    if not len(steep):
-        return iter(())
-    is_up = is_steep_up[steep]
-    # For the gap from each steep step to the next, count the steps that rise and that fall. An area
-    # ends where the direction turns, or where the gap has a step back or is too long.
-    rises = np.diff(np.cumsum(after > here)[steep])
-    falls = np.diff(np.cumsum(after < here)[steep])
-    steps_back = np.where(is_up[1:], falls, rises)
-    breaks = (is_up[1:] != is_up[:-1]) | (steps_back > 0) | (np.diff(steep) > min_pts + 1)
-    is_first = np.append(True, breaks)
-    is_last = np.append(breaks, True)
-    return zip(
-        steep[is_first].tolist(), steep[is_last].tolist(), is_up[is_first].tolist(), strict=True
-    )
-
-
-def _trimmed(
-    reach: list[float], ratio: float, down: _SteepDownArea, up_start: int, up_end: int
-) -> tuple[int, int]:
-    """The ends of a valley, once the higher of its two walls is cut to the level of the lower.
-
-    Walls of nearly equal height stay whole. Under an infinite right wall, the last rows are also
-    dropped while they lie steeply above the left wall. These are the far outliers.
-    """
-    first = down.start
-    last = up_end
-    left_wall = reach[first]
-    right_wall = reach[last + 1]
-    if ratio * left_wall >= right_wall:
-        while first < down.end and reach[first + 1] > right_wall:
-            first += 1
-    elif ratio * right_wall >= left_wall:
-        while last > up_start:
-            is_far_outlier = right_wall == np.inf and ratio * reach[last] > left_wall
-            if reach[last - 1] <= left_wall and not is_far_outlier:
-                break
-            last -= 1
-    return first, last
-
-
-def _innermost(ranges: Rows, n: int) -> Rows:
-    """By position: a number for its valley, if that holds no other valley, or else -1.
-
-    Inner valleys come first in `ranges`, so one that starts within what is `covered` holds another.
-    A valley's number is its last position.
-    """
-    groups = np.full(n, NOISE)
-    covered = -1
-    for first, last in ranges.tolist():
-        if first > covered:
-            groups[first : last + 1] = last
-            covered = last
-    return groups
+        ordering = self.ordering
+        return valley_predictor(
+            ordering._recipe, self.labels, ordering.order, ordering.reachability
+        )

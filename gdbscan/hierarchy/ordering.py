@@ -14,21 +14,18 @@ lowest. If none is reachable, it is the lowest unprocessed row.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdbscan.arrays import Array, Floats, Groups, Rows, interleaved
 from gdbscan.data.graph import Graph
+from gdbscan.engine.duplicates import Duplicates
 from gdbscan.hierarchy.candidates import CandidateEdges
 from gdbscan.hierarchy.reachability import ReachabilityGraph
 from gdbscan.runtime.jit import borrowing, tiered
 
 _VERTEX_MASK = 0xFFFFFFFF  # The part of a `_heap_key` that is the vertex.
-
-# The two items of `_Seeds.counters`.
-_HEAP_SIZE = 0
-_LOWEST_UNPROCESSED = 1  # No unprocessed row is below this.
 
 
 class ClusterOrder(NamedTuple):
@@ -61,83 +58,88 @@ class _Vertices(NamedTuple):
 
 
 class _Seeds(NamedTuple):
-    """The seed list. The first four arrays are by vertex."""
+    """By vertex: how it has been reached so far."""
 
     reach: Floats
-    """The least reachability so far. It is minus infinity once all its rows are processed."""
+    """The least reachability. It is minus infinity once all its rows are processed."""
     source: Rows
     """The row that gave that reachability."""
     next_row: Rows
     """Its lowest unprocessed row, or -1."""
-    slot: Rows
-    """Its position in the heap, or -1 if it has never been there."""
+
+
+class _Heap(NamedTuple):
+    """The vertices that have been reached, and have an unprocessed row."""
+
     keys: Rows
-    """The heap, as one `_heap_key` for each entry."""
+    """By position: a `_heap_key`."""
     levels: Floats
-    """By position in the heap: the `reach` of that entry, repeated to spare a cache miss."""
-    counters: Rows
-    """The two numbers that the kernels keep between calls: `_HEAP_SIZE`, `_LOWEST_UNPROCESSED`."""
+    """By position: the `reach` of that vertex, repeated to spare a cache miss."""
+    slot: Rows
+    """By vertex: its position, or -1 if it has never been in the heap."""
+    size: Rows
+    """The number of entries, as an array of one item that kernels can change."""
 
 
 def cluster_order(
     graph: ReachabilityGraph, core: Floats, candidates: CandidateEdges
 ) -> ClusterOrder:
     """The ordering of all rows. `core` and `candidates` are those of the graph's vertices."""
-    # These are the first row of each vertex, and the vertex of each row.
-    firsts, sets = graph.duplicates
-    n = len(sets)
-    n_vertices = len(firsts)
-    unset = np.full(n_vertices, -1)
-    # These are laid out by vertex, so that one cache miss fetches all of a vertex's state.
-    reach, source, next_row, slot, core, firsts = interleaved(
-        np.full(n_vertices, np.inf), unset, firsts, unset, core, firsts
-    )
-    seeds = _Seeds(
-        reach,
-        source,
-        next_row,
-        slot,
-        keys=np.empty(n_vertices, np.intp),
-        levels=np.empty(n_vertices),
-        counters=np.zeros(2, np.intp),
-    )
-    starts, targets, levels = Graph.of_blocks(n_vertices, candidates.buffer.blocks)
-    vertices = _Vertices(
-        starts,
-        targets,
-        np.asarray(levels),
-        candidates.longest_dropped,
-        core,
-        first_row=firsts,
-        vertex_of=sets,
-        next_duplicate=_next_duplicates(sets),
-    )
+    vertices, seeds, heap = _initial_state(graph.duplicates, core, candidates)
+    n = len(vertices.vertex_of)
     result = ClusterOrder(np.empty(n, np.intp), np.full(n, np.inf), np.full(n, -1))
+    lowest_row = np.zeros(1, np.intp)  # Its one item is at most the lowest unprocessed row.
 
     def search_dropped_edges(vertex: int) -> None:
         radius = min(candidates.longest_dropped[vertex], graph.searches.need.eps)
         for ball in graph.searches.widest.within(np.array([vertex]), radius):
-            reachability = np.maximum(np.asarray(ball.distance), core[vertex])
-            _update_seeds(ball.q, reachability, firsts[vertex], seeds)
+            levels = np.maximum(np.asarray(ball.distance), core[vertex])
+            _update_seeds(ball.q, levels, vertices.first_row[vertex], seeds, heap)
 
     def fill(positions: Rows) -> Iterator[None]:
         while len(positions):
-            n_filled, incomplete = _expand_order(positions, vertices, seeds, result)
-            if incomplete >= 0:
-                search_dropped_edges(incomplete)
+            n_filled, vertex = _expand_order(positions, vertices, seeds, heap, lowest_row, result)
+            if vertex >= 0:
+                search_dropped_edges(vertex)
             positions = positions[n_filled:]
-            yield None
+            yield None  # This lets the run show progress and hear Ctrl-C.
 
     if graph.diameter < np.inf:
         # No edge is stored at the metric's largest distance. Row 0 reaches every row at that level.
-        _update_seeds(np.arange(n_vertices), np.full(n_vertices, graph.diameter), 0, seeds)
-    # The run hands out the positions in batches, so that it can show progress and hear Ctrl-C.
+        _update_seeds(np.arange(len(core)), np.full(len(core), graph.diameter), 0, seeds, heap)
+    # The run hands the positions to `fill` in ascending batches.
     for _ in graph.run.stream(fill, np.arange(n), threads=False):
         pass
     if n:  # Row 0 comes first and is reached by no row, though it may have been seeded above.
         result.reachability[0] = np.inf
         result.predecessor[0] = -1
     return result
+
+
+def _initial_state(
+    duplicates: Duplicates, core: Floats, candidates: CandidateEdges
+) -> tuple[_Vertices, _Seeds, _Heap]:
+    """The state before any row is processed."""
+    first_row, vertex_of = duplicates
+    n = len(first_row)
+    unset = np.full(n, -1)
+    # These are laid out by vertex, so that one cache miss fetches all of a vertex's state.
+    reach, source, next_row, slot, core, first_row = interleaved(
+        np.full(n, np.inf), unset, first_row, unset, core, first_row
+    )
+    starts, targets, levels = Graph.of_blocks(n, candidates.buffer.blocks)
+    vertices = _Vertices(
+        starts,
+        targets,
+        np.asarray(levels),
+        candidates.longest_dropped,
+        core,
+        first_row,
+        vertex_of,
+        _next_duplicates(vertex_of),
+    )
+    heap = _Heap(np.empty(n, np.intp), np.empty(n), slot, size=np.zeros(1, np.intp))
+    return vertices, _Seeds(reach, source, next_row), heap
 
 
 def merged_orders(n: int, orders: list[tuple[Rows, ClusterOrder]]) -> ClusterOrder:
@@ -173,102 +175,100 @@ def _next_duplicates(sets: Rows) -> Rows:
 
 @tiered
 def _expand_order(
-    positions: Rows, vertices: _Vertices, seeds: _Seeds, result: ClusterOrder
+    positions: Rows,
+    vertices: _Vertices,
+    seeds: _Seeds,
+    heap: _Heap,
+    lowest_row: Rows,
+    result: ClusterOrder,
 ) -> tuple[int, int]:
     """The paper's ExpandClusterOrder: fill these positions of the order, one row at a time.
 
     It stops early after a vertex with dropped edges, which the caller must search for. Returns how
     many positions are filled, and that vertex or -1.
     """
-    starts, targets, edge_levels, longest_dropped, core, first_row, vertex_of, next_duplicate = (
-        vertices
-    )
-    reach, source, next_row, slot, keys, levels, counters = seeds
-    order, reachability, predecessor = result
+    reach, source, next_row = seeds
     for done in range(len(positions)):
-        # The next vertex is the top of the heap or, if that is empty, has the lowest row left.
-        size = counters[_HEAP_SIZE]
-        if size:
-            p = keys[0] & _VERTEX_MASK
-        else:
-            lowest = counters[_LOWEST_UNPROCESSED]
-            while next_row[vertex_of[lowest]] != lowest:
-                lowest += 1
-            counters[_LOWEST_UNPROCESSED] = lowest
-            p = vertex_of[lowest]
+        if heap.size[0]:
+            p = heap.keys[0] & _VERTEX_MASK
+        else:  # Nothing is reachable, so the lowest unprocessed row is next.
+            while next_row[vertices.vertex_of[lowest_row[0]]] != lowest_row[0]:
+                lowest_row[0] += 1
+            p = vertices.vertex_of[lowest_row[0]]
 
         row = next_row[p]
-        order[positions[done]] = row
-        reachability[row] = reach[p]
-        predecessor[row] = source[p]
+        result.order[positions[done]] = row
+        result.reachability[row] = reach[p]
+        result.predecessor[row] = source[p]
 
-        # The vertex leaves the heap, or stays there under its next duplicate.
-        next_row[p] = next_duplicate[row]
+        next_row[p] = vertices.next_duplicate[row]
         if next_row[p] < 0:
             reach[p] = -np.inf
-        if size:
-            if next_row[p] < 0:
-                size -= 1
-                level, key = levels[size], keys[size]
-            else:
-                level, key = reach[p], _heap_key(next_row[p], p)
-            counters[_HEAP_SIZE] = size
-            _replace_top(slot, keys, levels, size, level, key)
-        if row != first_row[p]:
-            continue
+        if heap.size[0]:
+            _advance_top(heap, next_row[p], p)
 
-        # The loop starts one turn early. That turn stands for an edge from the vertex to itself at
-        # its core distance, by which the row reaches its own duplicates.
-        for edge in range(starts[p] - 1, starts[p + 1]):
-            q, level = (p, core[p]) if edge < starts[p] else (targets[edge], edge_levels[edge])
-            if level < reach[q]:
-                reach[q] = level
-                source[q] = row
-                _insert_or_decrease(slot, keys, levels, counters, level, _heap_key(next_row[q], q))
-        if longest_dropped[p] >= 0:
-            return done + 1, p
+        if row == vertices.first_row[p]:
+            _offer(p, vertices.core[p], row, seeds, heap)  # The row reaches its own duplicates.
+            for edge in range(vertices.starts[p], vertices.starts[p + 1]):
+                _offer(np.intp(vertices.targets[edge]), vertices.levels[edge], row, seeds, heap)
+            if vertices.longest_dropped[p] >= 0:
+                return done + 1, p
     return len(positions), -1
 
 
 @tiered
-def _update_seeds(targets: Rows, edge_levels: Floats, row: int, seeds: _Seeds) -> None:
+def _update_seeds(targets: Rows, levels: Floats, row: int, seeds: _Seeds, heap: _Heap) -> None:
     """The paper's OrderSeeds::update, along edges from this row to these vertices."""
-    reach, source, next_row, slot, keys, levels, counters = seeds
-    for edge, q in enumerate(targets):
-        level = edge_levels[edge]
-        if level < reach[q]:
-            reach[q] = level
-            source[q] = row
-            _insert_or_decrease(slot, keys, levels, counters, level, _heap_key(next_row[q], q))
+    for edge in range(len(targets)):
+        _offer(targets[edge], levels[edge], row, seeds, heap)
+
+
+@borrowing
+def _offer(vertex: Any, level: float, row: int, seeds: _Seeds, heap: _Heap) -> None:
+    """Let the row reach the vertex at this level, if no row has done so at one as low."""
+    if level < seeds.reach[vertex]:
+        seeds.reach[vertex] = level
+        seeds.source[vertex] = row
+        _insert_or_decrease(heap, level, _heap_key(seeds.next_row[vertex], vertex))
+
+
+# The binary heap.
 
 
 @borrowing
 def _heap_key(row: int, vertex: int) -> int:
     """A vertex and its next row in one integer, which sorts by the row."""
-    return row << 32 | vertex
+    return (row << 32) | vertex
 
 
 @borrowing
-def _insert_or_decrease(
-    slot: Rows, keys: Rows, levels: Floats, counters: Rows, level: float, key: int
-) -> None:
+def _insert_or_decrease(heap: _Heap, level: float, key: int) -> None:
     """Put a vertex into the heap at this level, or move it up if it is there already."""
+    keys, levels, slot, size = heap
     at = slot[key & _VERTEX_MASK]
     if at < 0:
-        at = counters[_HEAP_SIZE]
-        counters[_HEAP_SIZE] += 1
+        at = size[0]
+        size[0] += 1
     while at:
         parent = (at - 1) >> 1
         if not _comes_before(level, key, levels[parent], keys[parent]):
             break
-        _store(slot, keys, levels, at, levels[parent], keys[parent])
+        _store(heap, at, levels[parent], keys[parent])
         at = parent
-    _store(slot, keys, levels, at, level, key)
+    _store(heap, at, level, key)
 
 
 @borrowing
-def _replace_top(slot: Rows, keys: Rows, levels: Floats, size: int, level: float, key: int) -> None:
-    """Put this entry in place of the first of a heap of this size, and move it down."""
+def _advance_top(heap: _Heap, next_row: int, vertex: int) -> None:
+    """Keep the vertex at the top in the heap under its next row, or remove it if that is -1."""
+    keys, levels, _, _ = heap
+    if next_row >= 0:
+        level, key = levels[0], _heap_key(next_row, vertex)
+    else:
+        heap.size[0] -= 1
+        level, key = levels[heap.size[0]], keys[heap.size[0]]
+    # That entry now sinks from the top to its place.
+    size = heap.size[0]
     at = 0
     while 2 * at + 1 < size:
         left = 2 * at + 1
@@ -276,9 +276,9 @@ def _replace_top(slot: Rows, keys: Rows, levels: Floats, size: int, level: float
         child = left + _comes_before(levels[right], keys[right], levels[left], keys[left])
         if not _comes_before(levels[child], keys[child], level, key):
             break
-        _store(slot, keys, levels, at, levels[child], keys[child])
+        _store(heap, at, levels[child], keys[child])
         at = child
-    _store(slot, keys, levels, at, level, key)
+    _store(heap, at, level, key)
 
 
 @borrowing
@@ -288,7 +288,7 @@ def _comes_before(level: float, key: int, other_level: float, other_key: int) ->
 
 
 @borrowing
-def _store(slot: Rows, keys: Rows, levels: Floats, at: int, level: float, key: int) -> None:
-    slot[key & _VERTEX_MASK] = at
-    keys[at] = key
-    levels[at] = level
+def _store(heap: _Heap, at: int, level: float, key: int) -> None:
+    heap.slot[key & _VERTEX_MASK] = at
+    heap.keys[at] = key
+    heap.levels[at] = level

@@ -15,9 +15,9 @@ import numpy as np
 
 from gdbscan.arrays import Floats, Groups, Rows
 from gdbscan.binding import Bound
+from gdbscan.hierarchy.forest import sorted_by_weight
 from gdbscan.hierarchy.masked import MaskedIndex, masked
 from gdbscan.hierarchy.reachability import SWEEP, ReachabilityGraph
-from gdbscan.hierarchy.spanning import sorted_by_weight
 from gdbscan.pairs import Pairs
 from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.combined import both
@@ -79,7 +79,8 @@ def joined_forests(n: int, forests: list[tuple[Rows, Floats, Pairs]]) -> tuple[F
     `forests` has the rows, core distances and forest of each part. A part numbers its rows from 0.
     """
     if len(forests) == 1:
-        return forests[0][1:]
+        _, core, forest = forests[0]
+        return core, forest
     core = np.empty(n)
     for rows, own_core, _ in forests:
         core[rows] = own_core
@@ -88,10 +89,8 @@ def joined_forests(n: int, forests: list[tuple[Rows, Floats, Pairs]]) -> tuple[F
 
 def _split(n: int, mask: Neighborhoods | None) -> Iterator[tuple[Rows, Neighborhoods | None]]:
     """The rows of each part, and the mask that remains among them."""
-    if not n:
-        mask = None
-    if not isinstance(mask, Grouped):
-        yield np.arange(n), mask
+    if not n or not isinstance(mask, Grouped):  # `Grouped` is a mask that includes a `by=`.
+        yield np.arange(n), mask if n else None
         return
     # `first` names each row's group by its first row, and `inner` is the mask within the groups.
     groups = Groups(mask.first)

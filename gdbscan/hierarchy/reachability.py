@@ -17,7 +17,8 @@ from gdbscan import errors
 from gdbscan.arrays import LARGEST, Floats
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.duplicates import Duplicates, collapse
-from gdbscan.hierarchy.spanning import ForestBuilder, OnPairs, longer_than_cores, sorted_by_weight
+from gdbscan.hierarchy.forest import sorted_by_weight
+from gdbscan.hierarchy.spanning import ForestBuilder, OnPairs, longer_than_cores
 from gdbscan.indexes.core_distances import core_distances, counts_to, first_guess
 from gdbscan.indexes.memoized import memoized_searches
 from gdbscan.pairs import Block, Pairs
@@ -67,7 +68,7 @@ class ReachabilityGraph:
             )
         self.run = run
         space = balls.space
-        collapsed = collapse(balls, cores)
+        collapsed = collapse(balls, cores)  # This is None if duplicates are too few to matter.
         self.duplicates, self.cores = collapsed or (Duplicates.none(balls.n), cores)
         if collapsed:
             space = space.take(self.duplicates.firsts)
@@ -95,10 +96,14 @@ class ReachabilityGraph:
     ) -> tuple[Floats, Pairs]:
         """The core distances of the vertices, and the forest's edges in order of weight.
 
-        OPTICS passes the two callbacks. `on_balls` is shown each vertex's core ball, whole and
-        once, except for the centre and for vertices at the `diameter`. `on_long_edges` is shown at
-        least every edge that is longer than both its core distances and lies in any minimum forest.
-        A sweep passes only `on_balls`. The balls have plain distances, and the forest has weights.
+        Parameters
+        ----------
+        on_balls : callable, optional
+            It is shown each vertex's core ball with plain distances, whole and once, except for the
+            centre and for vertices at the `diameter`. OPTICS and sweeps pass it.
+        on_long_edges : callable, optional
+            It is shown at least every edge that is longer than both its core distances and lies in
+            any minimum forest. OPTICS passes it.
         """
         core, seeds = self._search_core_balls(on_balls)
         if not self.may_have_cores:
@@ -146,38 +151,40 @@ class ReachabilityGraph:
         if not self.may_have_cores:
             return np.full(len(self.duplicates.firsts), np.inf), []
         is_additive = isinstance(self.cores, Additive)
-        # By vertex: its number of rows, for `ball_sizes`. A sum of weights needs neither.
-        multiplicity = None if is_additive else np.bincount(self.duplicates.sets)
+        rows_by_vertex = None if is_additive else np.bincount(self.duplicates.sets)
         seeds: list[Pairs] = []
 
         def visit(balls: Pairs) -> None:
             others = balls.where(balls.p != balls.q)
-            n_balls = balls.size - others.size  # Each ball holds its own centre.
-            # This stride keeps about `_SEED_NEIGHBORS` pairs for each ball, or all if they are
-            # fewer.
-            stride = others.size // (_SEED_NEIGHBORS * n_balls + 1) + 1
-            # A sample is copied, so that it does not keep the whole block in memory.
-            p, q = (np.ascontiguousarray(ends[::stride]) for ends in (others.p, others.q))
-            seeds.append(Pairs(p, q))
-            if multiplicity is not None:
-                np.add.at(self.ball_sizes, balls.p, multiplicity[balls.q])
+            seeds.append(_seeds_among(others, n_balls=balls.size - others.size))
+            if rows_by_vertex is not None:
+                np.add.at(self.ball_sizes, balls.p, rows_by_vertex[balls.q])
             if on_balls:
                 on_balls(others)
 
         with self.run.step("cores"):
-            eps, k = self.searches.need
-            core = None
-            # Where the core distance is simply the k-th distance, an index may have a shortcut.
-            if on_balls is None and counts_to(self.cores, k):
-                core = self.searches.widest.kth_distances(k, eps, self.run)
+            core = None if on_balls else self._core_distances_of_index()
             if core is None:
-                # Ties are the rows at the very edge of a ball. A sum of weights can do without
-                # them. Rows that can never be cores search only if `every_ball` is set. This calls
-                # the function of `indexes.core_distances`, which shows each ball to `visit`.
-                needs_ties = on_balls is not None or not is_additive
-                every_ball = on_balls is not None
-                core = core_distances(self.searches, self.cores, visit, needs_ties, every_ball)
+                # Ties are the rows at the very edge of a ball. A sum of weights needs none.
+                ties = bool(on_balls) or not is_additive
+                core = core_distances(
+                    self.searches, self.cores, visit, ties, every_ball=bool(on_balls)
+                )
         return core, seeds
+
+    def _core_distances_of_index(self) -> Floats | None:
+        """The core distances, if each is just the k-th distance and the index has a shortcut."""
+        eps, k = self.searches.need
+        if not counts_to(self.cores, k):
+            return None
+        return self.searches.widest.kth_distances(k, eps, self.run)
+
+
+def _seeds_among(pairs: Pairs, n_balls: int) -> Pairs:
+    """About `_SEED_NEIGHBORS` of these pairs for each ball, or all if they are fewer."""
+    stride = pairs.size // (_SEED_NEIGHBORS * n_balls + 1) + 1
+    # A sample is copied, so that it does not keep the whole block in memory.
+    return Pairs(np.ascontiguousarray(pairs.p[::stride]), np.ascontiguousarray(pairs.q[::stride]))
 
 
 def _total_weight_suffices(cores: Cores, n: int) -> bool:

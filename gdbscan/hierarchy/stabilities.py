@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdbscan import checks, errors
-from gdbscan.arrays import Floats, Rows
+from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.hierarchy.condensed import ROOT, CondensedTree, side_by_side
+from gdbscan.pairs import Pairs
 from gdbscan.runtime.jit import tiered
 from gdbscan.runtime.run import Run
 
@@ -66,6 +67,16 @@ def check_max_cluster_size(max_cluster_size: Any, min_cluster_size: float) -> No
         )
 
 
+def lowest_level(forest: Pairs, core: Floats, weights: Floats) -> float:
+    """The least level above 0 in a sorted forest, or infinity. `core` and `weights` are by row."""
+    edges = np.asarray(forest.distance)
+    first_above_zero = edges.searchsorted(0, "right")
+    lightest_edge = edges[first_above_zero] if first_above_zero < len(edges) else math.inf
+    # A row of weight 2 counts as two rows, with an edge between them at its core distance.
+    inside_rows = core[weights > 1]
+    return float(inside_rows[inside_rows > 0].min(initial=lightest_edge))
+
+
 class Stabilities:
     """A condensed tree in terms of lambda, and the scores that follow from it.
 
@@ -74,7 +85,7 @@ class Stabilities:
     tree : CondensedTree
     weights : ndarray of float64
         By row.
-    lowest_level : float
+    lowest : float
         The lowest level above 0. Level 0 takes twice its lambda, in place of infinity.
     run : Run
 
@@ -90,13 +101,13 @@ class Stabilities:
         By cluster.
     """
 
-    def __init__(self, tree: CondensedTree, weights: Floats, lowest_level: float, run: Run) -> None:
+    def __init__(self, tree: CondensedTree, weights: Floats, lowest: float, run: Run) -> None:
         self.tree = tree
         # A lambda is `_unit` over its level. The unit is 1 unless the lowest level is extremely
         # small or large. It is then a power of two that keeps the lambdas within the range of
         # floats.
-        self._unit = math.ldexp(1, _excess(math.frexp(lowest_level)[1], *_LEVEL_EXPONENTS))
-        self._lambda_at_zero = 2 * self._unit / lowest_level if lowest_level < math.inf else 1.0
+        self._unit = math.ldexp(1, _excess(math.frexp(lowest)[1], *_LEVEL_EXPONENTS))
+        self._lambda_at_zero = 2 * self._unit / lowest if lowest < math.inf else 1.0
         self.birth = self.lambdas(tree.birth_level)
         self.exit = np.empty(len(weights))
 
@@ -127,39 +138,47 @@ class Stabilities:
 
         `slack` is a rounding error. A level that close to `cluster_selection_epsilon` equals it.
         """
-        tree = self.tree
-        epsilon = options.cluster_selection_epsilon
         is_allowed = self.size <= max_size * (1 + SUM_ROUNDING)
         is_allowed[ROOT] &= bool(options.allow_single_cluster)
         if options.cluster_selection_method == "eom":
-            # Excess of mass: a cluster is chosen if it is as stable as the best selection below it.
-            # One that is not allowed gets -1, and so loses even to the empty selection.
-            stability = np.where(is_allowed, self.stability, -1)
-            best_below = np.zeros(len(stability))
-            _sum_best_selections(tree.parent, stability, best_below)
-            is_chosen = stability * (1 + _STABILITY_ROUNDING) >= best_below
+            is_chosen = self.most_stable(is_allowed)
         else:
-            is_leaf = np.bincount(tree.parent[1:], minlength=len(tree.parent)) == 0
-            is_chosen = is_leaf & is_allowed
-        selected = tree.topmost(is_chosen)
+            is_chosen = self.tree.is_leaf & is_allowed
+        epsilon = options.cluster_selection_epsilon
+        if not epsilon:
+            return self.clusters_of_rows(is_chosen)
 
-        if epsilon:
-            # A cluster born below epsilon gives way to its parent (Malzer and Baum 2020).
-            is_chosen = selected == np.arange(len(selected))
-            gives_way = ((tree.birth_level < epsilon - slack) & is_allowed[tree.parent]).tolist()
-            for cluster, parent in tree.bottom_up():
-                if gives_way[cluster] and is_chosen[cluster]:
-                    is_chosen[parent] = True
-            selected = tree.topmost(is_chosen)
-
-        clusters = selected[tree.last_cluster]
-        if is_chosen[ROOT]:
-            # The root is born at infinity, so it also holds rows that nothing connects. They exit
-            # at lambda 0, and are noise. With an epsilon, so are the rows that fall out above both
-            # that radius and the root's death.
-            limit = max(epsilon + slack, self._root_death_level()) if epsilon else math.inf
-            clusters[(tree.exit_level > limit) | (self.exit == 0)] = NOISE
+        is_chosen = self._merged_below(epsilon - slack, is_chosen, is_allowed)
+        clusters = self.clusters_of_rows(is_chosen)
+        if is_chosen[ROOT]:  # It keeps the rows that stay until epsilon, or else until its death.
+            clusters[self.tree.exit_level > max(epsilon + slack, self._root_death_level())] = NOISE
         return clusters
+
+    def most_stable(self, is_allowed: Mask) -> Mask:
+        """Excess of mass: the allowed clusters that are as stable as the best selection below."""
+        stability = np.where(is_allowed, self.stability, -1)  # -1 loses to the empty selection.
+        best_below = np.zeros(len(stability))
+        _sum_best_selections(self.tree.parent, stability, best_below)
+        return stability * (1 + _STABILITY_ROUNDING) >= best_below
+
+    def clusters_of_rows(self, is_chosen: Mask) -> Rows:
+        """By row: the highest chosen cluster that holds it, or -1."""
+        clusters = self.tree.topmost(is_chosen)[self.tree.last_cluster]
+        if is_chosen[ROOT]:  # It is born at infinity, so it also holds rows that nothing connects.
+            clusters[self.exit == 0] = NOISE
+        return clusters
+
+    def row_scores(self, selected: Rows, run: Run) -> tuple[Floats, Floats]:
+        """The probability and the outlier score of each row, given its selected cluster."""
+        probabilities = np.empty(len(selected))
+        outlier_scores = np.empty(len(selected))
+
+        def score(rows: slice) -> None:
+            probabilities[rows] = self.probabilities(selected[rows], self.exit[rows])
+            outlier_scores[rows] = self.glosh(self.tree.last_cluster[rows], self.exit[rows])
+
+        run.map_slices(score, len(selected))
+        return probabilities, outlier_scores
 
     def probabilities(self, selected: Rows, exits: Floats) -> Floats:
         """For some rows, their exit as a share of the death of their selected cluster.
@@ -199,6 +218,16 @@ class Stabilities:
         count = len(tree.parent)
         fallen_out = np.bincount(tree.last_cluster, by_row, count)
         return np.asarray(fallen_out + np.bincount(tree.parent, by_child, count), float)
+
+    def _merged_below(self, level: float, is_chosen: Mask, is_allowed: Mask) -> Mask:
+        """A chosen cluster born below this level gives way to its parent (Malzer and Baum 2020)."""
+        tree = self.tree
+        is_chosen = tree.topmost(is_chosen) == np.arange(len(is_chosen))
+        gives_way = ((tree.birth_level < level) & is_allowed[tree.parent]).tolist()
+        for cluster, parent in tree.bottom_up():
+            if gives_way[cluster] and is_chosen[cluster]:
+                is_chosen[parent] = True
+        return is_chosen
 
     def _root_death_level(self) -> float:
         """The level at which the root splits or, if it never does, loses its last row."""

@@ -8,7 +8,7 @@ the record of the call that made it, from which it can measure distances again.
 import functools
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from gdbscan.arrays import Array, Rows, boxed
 from gdbscan.data import Data
@@ -18,6 +18,8 @@ from gdbscan.results.recipe import Recipe
 from gdbscan.version import __version__
 
 _SAVED_CLASSES: dict[str, type["Result"]] = {}
+# The attributes of scikit-learn's estimators that a result has under another name altogether.
+_OWN_NAMES = {"core_sample_indices_": "is_core", "ordering_": "order"}
 
 
 class Column(NamedTuple):
@@ -174,7 +176,7 @@ class Result:
         expect(isinstance(self.package_version, str | None), "the package's version")
         for name, check in self.saved_fields.items():
             key = name.lstrip("_")
-            may_lack = getattr(type(self), name, ...) is None
+            may_lack = hasattr(type(self), name) and getattr(type(self), name) is None
             value = stored.get(key) if may_lack else stored[key]
             setattr(self, name, check(value, data.n, n_clusters))
         for name, kind in self.saved_results.items():
@@ -187,6 +189,19 @@ class Result:
 
     def __getstate__(self) -> dict[str, Any]:
         return {"package_version": self.package_version} | without_cached(self)
+
+    if not TYPE_CHECKING:  # A type checker would otherwise accept any misspelt attribute.
+
+        def __getattr__(self, name: str) -> Any:
+            """Point users of scikit-learn from `labels_` and the like to the result's own names."""
+            if name.startswith("_") or not name.endswith("_"):
+                return object.__getattribute__(self, name)  # This raises the usual error.
+            own_name = _OWN_NAMES.get(name, name.removesuffix("_"))
+            remedy = f"Use .{own_name}, or fit" if hasattr(self, own_name) else "Fit"
+            raise AttributeError(
+                f"This {type(self).__name__} has no {name!r}, since it is no estimator of "
+                f"scikit-learn. {remedy} an estimator from gdbscan.sklearn."
+            )
 
 
 def without_cached(instance: object) -> dict[str, Any]:

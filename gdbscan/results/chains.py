@@ -8,8 +8,6 @@ Invariant: the subgraph connects all rows that the pairs searched so far connect
 few pairs, the subgraph has them all, and the chain is a shortest one.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Mask, Rows, sample
@@ -39,9 +37,9 @@ def chain(neighborhoods: Neighborhoods, cores: Rows, a: int, b: int) -> Rows:
     """
     # Of each set of duplicates, one is enough for a chain.
     between = cores[(cores != a) & (cores != b)]
-    first = neighborhoods.twins(between) if len(between) else None
-    if first is not None:
-        between = between[Duplicates.of(first).firsts]
+    first_duplicate = neighborhoods.twins(between) if len(between) else None
+    if first_duplicate is not None:
+        between = between[Duplicates.of(first_duplicate).firsts]
     rows = np.concatenate([[a, b], between])
     near = among(neighborhoods, rows)
     is_core = np.isin(rows, cores)
@@ -51,7 +49,7 @@ def chain(neighborhoods: Neighborhoods, cores: Rows, a: int, b: int) -> Rows:
     if direct.size and near.test(direct.p, direct.q).any():
         return rows[ends]
     near.prepare()
-    edges = Pairs.concatenate(_Subgraph(near, is_core).edges())
+    edges = _Subgraph(near, is_core).connect_ends()
     return rows[path(edges, near.n, _START, _END)]
 
 
@@ -84,54 +82,55 @@ class _Subgraph:
         self._components = DisjointSets(near.n)
         self._times_found = np.zeros(near.n, np.intp)  # By row: the searched balls that hold it.
         self._all_rows = np.ones(near.n, bool)
+        self._edges: list[Pairs] = []
 
-    def edges(self) -> Iterator[Pairs]:
-        """The edges of the subgraph, in blocks."""
+    def connect_ends(self) -> Pairs:
+        """Search until the ends are connected or no row is left, and return the edges."""
         waiting = sample(self._near.n, self._near.n)  # Shuffled rows reach all regions sooner.
         limit = self._max_degree
         while len(waiting) and not self._joins_ends():
-            postponed: list[Rows] = []
-            yield from self._round(waiting, limit, postponed)
-            waiting = np.concatenate(postponed)
+            waiting = self._search_round(waiting, limit)
             limit *= _GROWTH
+        return Pairs.concatenate(self._edges)
 
     def _joins_ends(self) -> bool:
         start, end = self._components.roots(np.array([_START, _END]))
         return bool(start == end)
 
-    def _round(self, rows: Rows, limit: int, postponed: list[Rows]) -> Iterator[Pairs]:
-        """Search the rows that lie in fewer than `limit` balls so far, and postpone the others.
-
-        The postponed rows are appended to `postponed`. The edges that are found are yielded.
-        """
-        done = 0
+    def _search_round(self, rows: Rows, limit: int) -> Rows:
+        """Search the rows that lie in fewer than `limit` balls so far, and return the others."""
+        postponed = []
         size = 1
-        while done < len(rows):
-            batch = rows[done : done + size]
-            done += len(batch)
+        while len(rows):
+            batch, rows = rows[:size], rows[size:]
             is_postponed = self._times_found[batch] >= limit
             postponed.append(batch[is_postponed])
-            listed = 0
-            if not is_postponed.all():
-                for pairs in coalesced(self._near.neighbors(np.sort(batch[~is_postponed]))):
-                    listed += pairs.size
-                    yield self._add(pairs)
+            n_pairs = self._search(batch[~is_postponed])
             # The next batch at most doubles, and should list about `PAIRS_PER_BATCH` pairs.
-            fitting = size * PAIRS_PER_BATCH() // (listed + 1)
+            fitting = size * PAIRS_PER_BATCH() // (n_pairs + 1)
             size = max(1, min(2 * size, fitting, _MOST_ROWS_PER_BATCH))
+        return np.concatenate(postponed)
 
-    def _add(self, pairs: Pairs) -> Pairs:
-        """Take these pairs in, and return those that become edges."""
+    def _search(self, rows: Rows) -> int:
+        """Add edges from the balls of these rows, and return how many pairs the balls held."""
+        n_pairs = 0
+        if len(rows):
+            for pairs in coalesced(self._near.neighbors(np.sort(rows))):
+                n_pairs += pairs.size
+                self._add_edges(pairs)
+        return n_pairs
+
+    def _add_edges(self, pairs: Pairs) -> None:
+        """Keep the pairs that lead to rows with few edges so far, or that join two components."""
         p, q, _ = pairs
         # The pair of the two ends is left out: `chain` has found that it is no valid link.
         has_inner_row = np.maximum(p, q) > _END
         pairs = Pairs(p, q).where((p != q) & has_inner_row & self._may_link[p])
-        keep = self._times_found[pairs.q] < self._max_degree
-        keep |= self._bridges(pairs, ~keep)
+        has_room = self._times_found[pairs.q] < self._max_degree
+        edges = pairs.where(has_room | self._bridges(pairs, ~has_room))
         np.add.at(self._times_found, pairs.q, 1)
-        edges = pairs.where(keep)
         self._components.link(edges.p, edges.q, self._all_rows)
-        return edges
+        self._edges.append(edges)
 
     def _bridges(self, pairs: Pairs, is_candidate: Mask) -> Mask:
         """Among the candidates, one pair for each two components that they join."""

@@ -3,13 +3,11 @@
 This file has the public methods and their checks. The work of the larger ones is done elsewhere:
 `predictor` (predict), `filling`, `splitting`, `chains` (explain), `representatives`, `scores` and
 `views`. Those that search for neighbours again do so through the result's `Recipe`, the record of
-the call that made it. A result is in one of three states:
+the call that made it.
 
-1. It has a `_recipe`, as most do. `_neighborhoods` is then bound from that on first use.
-2. It has no recipe, as under LSDBC, but was given `_neighborhoods`, which only measure distances.
-   `representatives` and `filled` work, and the methods that need a recipe raise.
-3. It was in state 2 and has been through a file or a pickle, which drops `_neighborhoods`. It then
-   answers those two methods from `_representatives` and `_filling`, which were computed on saving.
+A few results, such as LSDBC's, have no recipe. They are given balls that only measure distances,
+which is enough for `representatives` and `filled`. A file or a pickle cannot hold those balls, and
+stores these two answers in their place.
 """
 
 import copy
@@ -25,6 +23,7 @@ from gdbscan.arrays import Array, Groups, Mask, Rows
 from gdbscan.data import Data
 from gdbscan.docstrings import documented
 from gdbscan.engine.gdbscan import NOISE
+from gdbscan.pairs import Pairs
 from gdbscan.predicates.ball import Ball
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.results import fields, views
@@ -69,6 +68,7 @@ class Clustering(Result, saved_as="Clustering"):
     labels: Rows
     is_core: Mask
     n_clusters: int
+    _given_balls: Neighborhoods | None = None  # What it has in place of a recipe, if anything.
 
     saved_fields = Result.saved_fields | {
         "labels": lambda value, n, n_clusters: fields.rows(value, n, n_clusters, NOISE),
@@ -95,9 +95,8 @@ class Clustering(Result, saved_as="Clustering"):
         if isinstance(recipe, Recipe):
             self._recipe = recipe
         else:
-            # No predicate made these clusters. The neighbourhoods only find their central rows.
             self._recipe = None
-            self._neighborhoods = recipe
+            self._given_balls = recipe
 
     @property
     def sizes(self) -> Rows:
@@ -109,13 +108,13 @@ class Clustering(Result, saved_as="Clustering"):
         """For each row, "core", "border" or "noise"."""
         names = np.array(["noise", "border", "core"], object)
         is_clustered = self.labels != NOISE
-        # The index is 0 for noise, 1 for a border object and 2 for a core.
-        return names[is_clustered.astype(int) + self.is_core]
+        return names[is_clustered.astype(int) + self.is_core]  # A core is clustered too, so 2.
 
     @property
     def eps(self) -> float | None:
         """The radius, also if `"auto"` chose it. It is None unless one ball made the clusters."""
-        return self._recipe.neighborhood.eps if self._has_eps() else None  # type: ignore[union-attr]
+        ball = self._recipe.neighborhood if self._recipe else None
+        return ball.eps if isinstance(ball, Ball) and ball.has_one_radius else None
 
     def clusters(self, singletons: bool = False) -> list[Any]:
         """The objects of each cluster.
@@ -246,11 +245,9 @@ class Clustering(Result, saved_as="Clustering"):
         >>> gd.dbscan([0, 1, 4, 10, 11, 90], 1, 2).filled().labels
         array([0, 0, 0, 1, 1, 1])
         """
-        # This is a loaded result with no recipe (state 3). `vars` is asked because reading the
-        # cached property `_neighborhoods` would raise.
-        if self._recipe is None and "_neighborhoods" not in vars(self):
+        source = self._recipe or self._given_balls
+        if source is None:
             return self._filled_as_saved()
-        source = self._recipe or self._neighborhoods
         with Run(self._recipe.n_jobs if self._recipe else -1, progress) as run:
             labels = filled_labels(source, self._data, self.labels, run)
         is_core = self.is_core.copy()
@@ -366,16 +363,7 @@ class Clustering(Result, saved_as="Clustering"):
         noise_may_touch = recipe and (recipe.border == "noise" or recipe.separates_neighbors)
         if self.labels[row] == NOISE and not noise_may_touch:
             return set()
-        if recipe and not self._neighborhoods.symmetric:
-            # The row's own neighbourhood does not say which cores have it in theirs.
-            cores = np.flatnonzero(self.is_core)
-            cores = cores[self._neighborhoods.test(cores, np.full(len(cores), row))]
-            return set(np.unique(self.labels[cores]).tolist())
-        labels: set[int] = set()
-        for pairs in self._searched.neighbors(np.array([row])):
-            cores = pairs.q[self.is_core[pairs.q]]
-            labels.update(np.unique(self.labels[cores]).tolist())
-        return labels
+        return set(np.unique(self.labels[self._cores_reaching(row)]).tolist())
 
     def explain(self, a: int, b: int) -> list[int]:
         """Why two rows are together: a chain of neighbours from one through cores to the other.
@@ -482,15 +470,15 @@ class Clustering(Result, saved_as="Clustering"):
         sizes = np.bincount(self.labels + 1, minlength=self.n_clusters + 1)[1:]
         fields.expect(sizes.all(), "a label")
         fields.expect((self.labels[self.is_core] != NOISE).all(), "a core's label")
-        if recipe is None:
-            self._representatives = fields.rows(stored["representatives"], self.n_clusters, data.n)
-            self._filling = None
-            if stored.get("filling") is not None:
-                labels, rows = stored["filling"]
-                self._filling = (
-                    fields.rows(labels, data.n, self.n_clusters, NOISE),
-                    fields.rows(rows, self.n_clusters, data.n),
-                )
+        if recipe is not None:
+            return
+        self._representatives = fields.rows(stored["representatives"], self.n_clusters, data.n)
+        if stored.get("filling") is not None:
+            labels, rows = stored["filling"]
+            self._filling = (
+                fields.rows(labels, data.n, self.n_clusters, NOISE),
+                fields.rows(rows, self.n_clusters, data.n),
+            )
 
     def _saved_attributes(self) -> list[str]:
         # Without a recipe, a loaded result can measure nothing, so it is given these two answers.
@@ -501,6 +489,7 @@ class Clustering(Result, saved_as="Clustering"):
         state = super().__getstate__()
         if self._recipe:
             return state
+        state.pop("_given_balls", None)
         return state | {"_representatives": self._representatives, "_filling": self._filling}
 
     def _repr_html_(self) -> str:
@@ -512,9 +501,7 @@ class Clustering(Result, saved_as="Clustering"):
 
     def _split(self, eps: float | None, origins: Origins, run: Run) -> "Clustering":
         """`split` within a run that is open already. `dedupe` calls this too."""
-        recipe = copy.copy(self._recipe_for("split"))
-        # `copy` drops a recipe's bound predicates, as a pickle does, so they are put back here.
-        vars(recipe).update(vars(self._recipe), is_split=True)
+        recipe = self._recipe_for("split").marked_as_split()
         with run.step("split"):
             labels = split_labels(recipe, self.labels, self.is_core, eps, origins, run)
         is_core = self.is_core & (labels != NOISE)
@@ -528,17 +515,23 @@ class Clustering(Result, saved_as="Clustering"):
                 "distances. Cluster the objects again to fill in its noise."
             )
         filled = copy.copy(self)
-        filled.labels, filled._representatives = (array.copy() for array in self._filling)
+        labels, rows = self._filling
+        filled.labels = labels.copy()
+        filled._representatives = rows.copy()
         return filled
-
-    def _has_eps(self) -> bool:
-        """Whether one ball of one radius made the clusters."""
-        ball = self._recipe.neighborhood if self._recipe else None
-        return isinstance(ball, Ball) and ball.has_one_radius
 
     def _advises_on_eps(self) -> bool:
         """Whether `repr` suggests another radius if it finds no cluster, or one huge cluster."""
-        return self._has_eps()
+        return self.eps is not None
+
+    def _cores_reaching(self, row: int) -> Rows:
+        """The cores in whose neighbourhood this row lies."""
+        if self._recipe and not self._neighborhoods.symmetric:
+            # The row's own neighbourhood does not say which cores have it in theirs.
+            cores = np.flatnonzero(self.is_core)
+            return cores[self._neighborhoods.test(cores, np.full(len(cores), row))]
+        neighbors = Pairs.concatenate(self._searched.neighbors(np.array([row]))).q
+        return neighbors[self.is_core[neighbors]]
 
     def _chain(self, a: int, b: int) -> Rows:
         """`explain` for distinct rows of one cluster. It is empty if there is no chain."""
@@ -564,7 +557,7 @@ class Clustering(Result, saved_as="Clustering"):
     @functools.cached_property
     def _filling(self) -> tuple[Rows, Rows] | None:
         """The labels and representatives of `filled()`, or None if they can no longer be found."""
-        if "_neighborhoods" not in vars(self):
+        if self._given_balls is None:
             return None
         filled = self.filled(progress=False)
         return filled.labels, filled._representatives
@@ -572,7 +565,7 @@ class Clustering(Result, saved_as="Clustering"):
     @functools.cached_property
     def _neighborhoods(self) -> Neighborhoods:
         """The relation, to test and measure given pairs. To list neighbours, use `_searched`."""
-        return self._recipe_for("distances").neighborhoods()
+        return self._given_balls or self._recipe_for("distances").neighborhoods()
 
     @functools.cached_property
     def _searched(self) -> Neighborhoods:

@@ -49,7 +49,7 @@ class Communities(Clustering, saved_as="Communities"):
     @functools.cached_property
     def hubs(self) -> Mask:
         """Whether each row is in no cluster, and is adjacent to two or more."""
-        graph: Graph = self._recipe_for("hubs").edges[0]
+        graph: Graph = self._recipe_for("hubs").edges[0]  # The call's snapshot of the graph.
         is_hub = np.zeros(len(self.labels), bool)
         one_label = np.empty_like(self.labels)
         for edges in graph.edges(np.flatnonzero(self.labels == NOISE)):

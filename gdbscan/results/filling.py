@@ -9,7 +9,8 @@ What "nearest" means depends on the call's neighbourhood, and `_by_recipe` picks
   and a node joins the one that it is most similar to (`_along_edges`).
 - Under a relation with no metric, they grow in layers of neighbours (`_along_relation`).
 
-A *member* is a row that is in a cluster. Throughout, `order` lists all rows sorted by value.
+A *member* is a row that is in a cluster. Throughout, `order` lists all rows sorted by value. A
+*recipe* is the record of the clustering call, and its `parts` are the operands, bound to the data.
 
 Invariant: only members are read, or rows of earlier layers, and a tie goes to the row that is first
 in `order`. So the order in which noise is visited does not matter.
@@ -69,11 +70,13 @@ def filled_labels(source: Recipe | Neighborhoods, data: Data, labels: Rows, run:
 
 def _check_constraints(must_link: Rows, cannot_link: Rows, labels: Rows, data: Data) -> None:
     """Refuse labels that part a pair which must be linked, or join one which cannot be."""
-    for name, pairs in ("must_link", must_link), ("cannot_link", cannot_link):
-        first, second = labels[pairs.T]
-        is_broken = first != second if name == "must_link" else (first == second) & (first != NOISE)
-        if is_broken.any():
-            a, b = pairs[is_broken.argmax()]
+    is_parted = labels[must_link[:, 0]] != labels[must_link[:, 1]]
+    first, second = labels[cannot_link.T]
+    is_joined = (first == second) & (first != NOISE)
+    broken = {"must_link": must_link[is_parted], "cannot_link": cannot_link[is_joined]}
+    for name, pairs in broken.items():
+        if len(pairs):
+            a, b = pairs[0]
             raise ValueError(
                 f"Filling in the nearest clusters would break {name} for "
                 + data.show(a)
@@ -86,24 +89,24 @@ def _check_constraints(must_link: Rows, cannot_link: Rows, labels: Rows, data: D
 def _by_recipe(recipe: Recipe, labels: Rows, run: Run) -> Rows:
     """The filled labels, by the rule that suits the first operand that has distances."""
     parts = recipe.parts
-    # The position of that operand among the bound predicates, or None if there is none.
-    measured = next((i for i, part in enumerate(parts) if part.has_distances), None)
-    space = _space_of(recipe, measured, run)
+    position = next((i for i, part in enumerate(parts) if part.has_distances), 0)
+    space = _space_of(recipe, position, run)
     order = np.argsort(recipe.rank_by_value(np.arange(len(labels))))
     if space is None:
         return _along_relation(recipe.neighborhoods(), labels, order, run)
 
     # Lift the radius of the operand that measures, so that only the other operands restrict a pair.
-    # If `measured` is None here, the only operand is `Adjacent`.
     widened = list(parts)
-    widened[measured or 0] = Balls(space, math.inf, "auto", run)
+    widened[position] = Balls(space, math.inf, "auto", run)
     near = recipe.neighborhoods(widened)
     # `view` is None unless the rows are a graph's nodes. Its edges have lengths if the distance is
     # that of the shortest path. Such a graph with further operands is treated as any other metric.
     view = space.view(GraphView)
     if view is not None and view.lengths is None:
-        graph = Graph(view.indptr, view.heads)
-        return _along_edges(graph, space, near if len(parts) > 1 else None, labels, order, run)
+        edges = Graph(view.indptr, view.heads).edges(np.flatnonzero(labels == NOISE))
+        if len(parts) > 1:
+            edges = (block.where(near.test(block.q, block.p)) for block in edges)
+        return _along_edges(Pairs.concatenate(edges), space, labels, order, run)
     if view is not None and len(parts) == 1:
         return _along_paths(view, labels, order)
     # The groups of `by` are no filter, since `_in_space` searches each group separately.
@@ -111,14 +114,15 @@ def _by_recipe(recipe: Recipe, labels: Rows, run: Run) -> Rows:
     return _in_space(space, near, has_filters, labels, order, run)
 
 
-def _space_of(recipe: Recipe, measured: int | None, run: Run) -> Space | None:
+def _space_of(recipe: Recipe, position: int, run: Run) -> Space | None:
     """The space in which the operand with this position measures, if there is one."""
-    if measured is None:
+    part = recipe.parts[position]
+    if not part.has_distances:
         # `Adjacent` alone counts edges. Among other operands, it only says which rows are related.
-        space = recipe.parts[0].space
-        return space if len(recipe.parts) == 1 and space and space.view(GraphView) else None
-    predicate, data = recipe.fitted_inputs()[measured]
-    space = unchecked(recipe.parts[measured]).space
+        counts_edges = len(recipe.parts) == 1 and part.space and part.space.view(GraphView)
+        return part.space if counts_edges else None
+    predicate, data = recipe.fitted_inputs()[position]
+    space = unchecked(part).space
     # A relation such as SNN's keeps no space, so its metric is bound again.
     if space is None and isinstance(predicate, MetricNeighborhood):
         return bind_space(predicate.metric, data.select(predicate.key), run)
@@ -161,40 +165,38 @@ def _in_space(
 ) -> Rows:
     """Each noise row joins the nearest member that `near` relates to it.
 
-    `near` has no radius, only the call's groups and filters. A noise row is *unsettled* until an
-    index has found its member or shown that it has none.
+    `near` has no radius, only the call's groups and filters.
     """
     nearest = _NearestSoFar(order)
     is_noise = labels == NOISE
     first_duplicate = _first_duplicates(near, is_noise, order)
     distinct = np.flatnonzero(first_duplicate == np.arange(len(labels)))
-    # Without `by`, all rows are one group.
+    noise = distinct[is_noise[distinct]]
+    members = distinct[~is_noise[distinct]]
+    # By row: its group of `by`, which `first` names by its first row. Otherwise all are group 0.
     group = near.first if isinstance(near, Grouped) else np.zeros(len(labels), np.intp)
     groups = Groups(group[distinct])
+    is_large = groups.sizes >= INDEXED_FROM()
 
     # In a large group an index finds the nearest members, though filters may reject them all.
-    is_unsettled = is_noise.copy()
-    for large in np.flatnonzero(groups.sizes >= INDEXED_FROM()).tolist():
+    k = _CANDIDATES if has_filters else 1
+    for large in np.flatnonzero(is_large).tolist():
         rows = distinct[groups[large]]
-        asking = rows[is_noise[rows]]
-        k = _CANDIDATES if has_filters else 1
-        for pairs in _nearest_members(space, rows[~is_noise[rows]], asking, k, run):
+        for pairs in _nearest_members(space, rows[~is_noise[rows]], rows[is_noise[rows]], k, run):
             if has_filters:
                 pairs = pairs.where(near.test(pairs.q, pairs.p))
             nearest.offer(pairs.p, pairs.q, np.asarray(pairs.distance))
-        is_unsettled[asking] = has_filters & ~nearest.has_choice(asking)
 
     # The noise that is left is measured against every member that it is related to.
-    unsettled_groups = group[distinct[is_unsettled[distinct]]]
-    takes_part = (is_unsettled | ~is_noise) & np.isin(group, unsettled_groups)
-    rows = distinct[takes_part[distinct]]
+    is_settled = nearest.has_choice(noise) if has_filters else is_large[group[noise]]
+    left = noise[~is_settled]
+    rows = np.sort(np.append(left, members[np.isin(group[members], group[left])]))
     for p, q, _ in _related_members(near, rows, is_noise[rows], run):
         nearest.offer(p, q, space.distances(p, q))
 
     labels = labels.copy()
-    noise = np.flatnonzero(is_noise)
     nearest.assign(noise, labels)
-    labels[noise] = labels[first_duplicate[noise]]
+    labels[is_noise] = labels[first_duplicate[is_noise]]
     return labels
 
 
@@ -205,7 +207,7 @@ def _first_duplicates(near: Neighborhoods, is_noise: Mask, order: Rows) -> Rows:
     """
     first_duplicate = np.arange(len(order))
     for rows in order[is_noise[order]], order[~is_noise[order]]:
-        first = near.twins(rows)
+        first = near.twins(rows)  # This is None if the relation cannot tell duplicates.
         duplicates = Duplicates.none(len(rows)) if first is None else Duplicates.of(first)
         first_duplicate[rows] = rows[duplicates.firsts][duplicates.sets]
     return first_duplicate
@@ -284,40 +286,38 @@ def _along_paths(view: GraphView, labels: Rows, order: Rows) -> Rows:
     return labels
 
 
-def _along_edges(
-    graph: Graph, space: Space, near: Neighborhoods | None, labels: Rows, order: Rows, run: Run
-) -> Rows:
+def _along_edges(edges: Pairs, space: Space, labels: Rows, order: Rows, run: Run) -> Rows:
     """Layer by layer, each noise node joins the cluster with which it has the most similarity.
 
-    That is the sum over its edges to the layer before. Only the edges that `near` has count.
+    That is the sum over its edges to the layer before. `edges` lead from each noise node `p`.
     """
-    # Each edge leads from a noise node `p`. A node's layer is its number of edges from the nearest
-    # member, and only the edges that lead into the layer before are kept.
-    blocks = graph.edges(np.flatnonzero(labels == NOISE))
-    if near is not None:
-        blocks = (block.where(near.test(block.q, block.p)) for block in blocks)
-    edges = Pairs.concatenate(blocks)
-    outwards = Graph.of(graph.n, edges.flipped().where(np.argsort(edges.q)))
-    layers = _distances_from(outwards, np.flatnonzero(labels != NOISE))
+    n = len(labels)
+    outwards = Graph.of(n, edges.flipped().where(np.argsort(edges.q)))
+    layers = _distances_from(outwards, np.flatnonzero(labels != NOISE))  # In edges from a member.
     edges = edges.where(layers[edges.q] < layers[edges.p])
-    inwards = Graph.of(graph.n, edges)
-
-    def measure(nodes: Rows) -> Iterator[tuple[Rows, Floats]]:
-        """The positions in `edges` of these nodes' edges, and the distances along them."""
-        for p, q, _ in inwards.edges(nodes):
-            tails = p[run_starts(p)]
-            yield ranges(inwards.indptr[tails], inwards.degrees(tails)), space.distances(p, q)
-
+    inwards = Graph.of(n, edges)
+    similarities = _similarities(inwards, space, run)
     nodes = np.flatnonzero(np.diff(inwards.indptr))
-    similarities = np.zeros(edges.size, np.int64)
-    # A node with one such edge has no choice to make.
-    for entries, distances in run.stream(measure, nodes[inwards.degrees(nodes) > 1], space.threads):
-        similarities[entries] = np.rint(_UNITS * np.fmax(1 - distances, 0))
-
-    labels = labels.copy()
     nodes = nodes[np.argsort(layers[nodes])]
+    labels = labels.copy()
     _join_most_similar(nodes, inwards.indptr, edges.q, similarities, ranks(order), labels)
     return labels
+
+
+def _similarities(graph: Graph, space: Space, run: Run) -> Rows:
+    """By edge: 1 less its distance, in `_UNITS`. A node's only edge is no choice, and gets 0."""
+
+    def measure(nodes: Rows) -> Iterator[tuple[Rows, Floats]]:
+        """The positions of these nodes' edges, and the distances along them."""
+        for p, q, _ in graph.edges(nodes):
+            tails = p[run_starts(p)]
+            yield ranges(graph.indptr[tails], graph.degrees(tails)), space.distances(p, q)
+
+    similarities = np.zeros(len(graph.heads), np.int64)
+    choosing = np.flatnonzero(np.diff(graph.indptr) > 1)
+    for positions, distances in run.stream(measure, choosing, space.threads):
+        similarities[positions] = np.rint(_UNITS * np.fmax(1 - distances, 0))
+    return similarities
 
 
 def _distances_from(graph: Graph, sources: Rows) -> Floats:

@@ -43,6 +43,7 @@ from gdbscan.runtime.run import Run
 LISTED = Tunable(400)
 """Up to this many items, all pairs of a cluster are measured. A larger one is searched."""
 
+_NO_GROUP = -1
 _ROUNDING = 1 + 2.0**-40  # The average of distances that all equal eps may be rounded up.
 _SCRAMBLE = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, for Fibonacci hashing.
 # Small clusters are taken in batches of about this many ordered pairs.
@@ -76,11 +77,10 @@ def average_linkage(
     merged = items.groups.copy()
     position_of_row = np.empty(near.n, np.intp)
 
-    def merge(batch: Rows, by_index: bool) -> None:
-        some = Items._make(column[batch] for column in items)
+    def linkage_of(batch: Rows) -> _Linkage:
+        some = Items(*(column[batch] for column in items))
         position_of_row[some.rows] = np.arange(len(batch))
-        linkage = _Linkage(some, position_of_row[some.groups], near, is_forbidden)
-        merged[batch] = some.rows[linkage.grow(eps, by_index, run)]
+        return _Linkage(some, position_of_row[some.groups], near, is_forbidden)
 
     cluster_sizes = np.bincount(items.clusters)[items.clusters]
     # An index needs a space. Without one, even a large cluster has all its pairs listed.
@@ -88,10 +88,13 @@ def average_linkage(
     listed = np.flatnonzero((cluster_sizes > 1) & ~is_searched)
     clusters = Groups(np.unique(items.clusters[listed], return_inverse=True)[1])
     labels = np.arange(len(clusters))
-    for batch in batches(clusters.sizes**2, _PAIRS_PER_BATCH):
-        merge(listed[clusters.members(labels[batch])], by_index=False)
+    for some_labels in batches(clusters.sizes**2, _PAIRS_PER_BATCH):
+        batch = listed[clusters.members(labels[some_labels])]
+        linkage = linkage_of(batch)
+        merged[batch] = linkage.grow(linkage.all_pairs, eps)
     if is_searched.any():
-        merge(np.flatnonzero(is_searched), by_index=True)
+        linkage = linkage_of(np.flatnonzero(is_searched))
+        merged[is_searched] = linkage.grow(linkage.searcher(eps, run), eps)
     return merged
 
 
@@ -116,9 +119,11 @@ class _Linkage:
         self._places_in_cluster = np.arange(self._n) - items.clusters.searchsorted(items.clusters)
         self._regroup(groups)
 
-    def grow(self, eps: float, by_index: bool, run: Run) -> Rows:
-        """The group of each item at the height eps. `by_index` says to search for close pairs."""
-        pairs = self._searcher(eps, run) if by_index else self._all_pairs
+    def grow(self, pairs: Callable[[], Iterator[Pairs]], eps: float) -> Rows:
+        """Merge up to the height eps, and return for each item the first row of its group.
+
+        `pairs()` lists at least the pairs of items within eps. It may be called several times.
+        """
         is_complete = False  # Whether the stored edges were all those up to eps.
         while not is_complete:
             edges, is_complete = self._lowest_edges(self._touching(pairs()), eps * _ROUNDING)
@@ -126,22 +131,29 @@ class _Linkage:
             limit = eps * _ROUNDING if is_complete else edges.longest
             while edges.size:
                 edges = self._merge_reciprocal(edges).within(limit)
-        return self._groups.labels
+        return self._items.rows[self._groups.labels]
 
     def _regroup(self, groups: Rows) -> None:
         self._groups = Groups(groups, self._n)
         self._group_weights = np.bincount(groups, self._items.weights, self._n)
 
+    def _group_of(self, items: Rows) -> Rows:
+        return self._groups.labels[items]
+
+    def _pairs_of_rows(self, a: Rows, b: Rows) -> Floats:
+        """How many pairs of rows lie between the groups `a[i]` and `b[i]`."""
+        return self._group_weights[a] * self._group_weights[b]
+
     # The first edges.
 
-    def _all_pairs(self) -> Iterator[Pairs]:
+    def all_pairs(self) -> Iterator[Pairs]:
         """Each item with those before it in its cluster."""
         every = np.arange(self._n)
         for batch in batches(self._places_in_cluster):
             items, counts = every[batch], self._places_in_cluster[batch]
             yield Pairs(ranges(items - counts, counts), np.repeat(items, counts))
 
-    def _searcher(self, eps: float, run: Run) -> Callable[[], Iterator[Pairs]]:
+    def searcher(self, eps: float, run: Run) -> Callable[[], Iterator[Pairs]]:
         """Build an index, and return a function that lists the pairs of items within eps."""
         assert self._near.space is not None
         balls = Balls(self._near.space.take(self._items.rows), eps, "auto", run)
@@ -149,8 +161,8 @@ class _Linkage:
         clusters = self._items.clusters
 
         def search(positions: Rows) -> Iterator[Pairs]:
-            # The second argument maps items to their groups, so pairs inside one may be skipped.
-            for pairs in balls.pairs(positions, self._groups.labels.__getitem__):
+            # The index is told each item's group, so that it may skip the pairs inside one.
+            for pairs in balls.pairs(positions, self._group_of):
                 yield pairs.where(clusters[pairs.p] == clusters[pairs.q])
 
         return lambda: run.stream(search, np.arange(self._n), balls.threads)
@@ -161,20 +173,19 @@ class _Linkage:
         Repeats are removed whenever the budget is full, and a block is given out if that frees
         less than half of it. So a pair may be in several blocks, but only once in each.
         """
-        waiting = [np.empty(0, np.intp)]
+        keys: list[Rows] = []
         size = 0
         for pairs in blocks:
-            waiting.append(
-                _distinct_pairs(self._groups.labels[pairs.p], self._groups.labels[pairs.q])
-            )
-            size += len(waiting[-1])
+            keys.append(_distinct_pairs(self._group_of(pairs.p), self._group_of(pairs.q)))
+            size += len(keys[-1])
             if size > budget(self._n):
-                waiting = [_distinct(np.concatenate(waiting))]
-                size = len(waiting[0])
+                keys = [_distinct(np.concatenate(keys))]
+                size = len(keys[0])
                 if 2 * size > budget(self._n):
-                    yield waiting[0]
-                    waiting, size = [waiting[0][:0]], 0
-        yield _distinct(np.concatenate(waiting))
+                    yield keys.pop()
+                    size = 0
+        if keys:
+            yield _distinct(np.concatenate(keys))
 
     def _lowest_edges(self, blocks: Iterator[Rows], eps: float) -> tuple[Pairs, bool]:
         """The lowest edges up to eps that the budget holds, and whether there are no others.
@@ -186,9 +197,7 @@ class _Linkage:
         is_complete = True
         for keys in blocks:
             a, b = unpack(keys)
-            found = Pairs(
-                a, b, self._totals(a, b) / (self._group_weights[a] * self._group_weights[b])
-            )
+            found = Pairs(a, b, self._totals(a, b) / self._pairs_of_rows(a, b))
             edges = Pairs.concatenate([edges, found.within(eps)])
             edges = edges.where(np.unique(edges.keys(), return_index=True)[1])
             if edges.size > count:
@@ -201,50 +210,58 @@ class _Linkage:
 
     def _merge_reciprocal(self, edges: Pairs) -> Pairs:
         """Merge the groups that are each other's nearest, and return the edges after that."""
-        # Each group b merges into a. `target` leads from b to a, and `absorbed` from a to b.
-        a, b, _ = edges.where(self._reciprocal(edges))
-        target = np.arange(self._n)
+        a, b, _ = edges.where(self._is_reciprocal(edges))
+        target = np.arange(self._n)  # By group: the group that it is in after this round.
         target[b] = a
-        absorbed = np.full(self._n, -1)
+        absorbed = np.full(self._n, _NO_GROUP)  # By group: the group that merges into it.
         absorbed[a] = b
         is_changed = np.zeros(self._n, bool)
         is_changed[a] = is_changed[b] = True
         is_stale = is_changed[edges.p] | is_changed[edges.q]
         stale = edges.where(is_stale)
 
-        # Each new total is the sum over the parts of both ends, as in Lance and Williams' formula.
         p, q = unpack(_distinct_pairs(target[stale.p], target[stale.q]))
-        totals = np.zeros(len(p))
-        for left, right in itertools.product((p, absorbed[p]), (q, absorbed[q])):
-            exists = (left >= 0) & (right >= 0)
-            totals[exists] += self._known_or_measured_totals(stale, left[exists], right[exists])
+        totals = self._merged_totals(p, q, absorbed, stale)
         self._regroup(target[self._groups.labels])
-        fresh = Pairs(p, q, totals / (self._group_weights[p] * self._group_weights[q]))
+        fresh = Pairs(p, q, totals / self._pairs_of_rows(p, q))
         edges = Pairs.concatenate([edges.where(~is_stale), fresh])
         return edges.where(np.argsort(edges.keys(), kind="stable"))
 
-    def _reciprocal(self, edges: Pairs) -> Mask:
-        """The edges that are the lowest at both of their ends."""
-        # `is_best[side, i]` says whether edge i is still the lowest at its end p (side 0) or q
-        # (side 1). The distances narrow that down first, and then the tie breakers.
-        is_best = np.ones((2, edges.size), bool)
-        ends = np.stack([edges.p, edges.q])
-        for score in np.asarray(edges.distance), self._tie_breakers(edges):
-            scores = np.broadcast_to(score, ends.shape)
-            least = np.full(self._n, score.max())
-            np.minimum.at(least, ends[is_best], scores[is_best])
-            is_best &= scores == least[ends]
-        return np.asarray(is_best.all(axis=0))
+    def _is_reciprocal(self, edges: Pairs) -> Mask:
+        """Whether each edge is the lowest at both of its ends."""
+        distance = np.asarray(edges.distance)
+        shortest = np.full(self._n, np.inf)  # By group: the length of its shortest edges.
+        for ends in edges.p, edges.q:
+            np.minimum.at(shortest, ends, distance)
+        tie_breakers = self._tie_breakers(edges)
+        winner = np.full(self._n, tie_breakers.max())  # By group: the least tie breaker of those.
+        for ends in edges.p, edges.q:
+            is_shortest = distance == shortest[ends]
+            np.minimum.at(winner, ends[is_shortest], tie_breakers[is_shortest])
+        return np.asarray((winner[edges.p] == tie_breakers) & (winner[edges.q] == tie_breakers))
 
     def _tie_breakers(self, edges: Pairs) -> Rows:
-        """A hash of each edge's ends, which orders the edges of equal length.
+        """A hash of each edge's ends, unique in its cluster, which orders edges of equal length.
 
         It depends on the items' order by value, and not on that of the rows. If ties went by that
         order itself, a round would merge only one pair of an evenly spaced line of items.
         """
         places = self._places_in_cluster
         hashed = pack(places[edges.p], places[edges.q]).view(np.uint64) * _SCRAMBLE
-        return ((hashed ^ hashed >> 32) * _SCRAMBLE).view(np.int64)
+        return ((hashed ^ (hashed >> 32)) * _SCRAMBLE).view(np.int64)
+
+    # The total distance between two groups.
+
+    def _merged_totals(self, p: Rows, q: Rows, absorbed: Rows, known: Pairs) -> Floats:
+        """The totals of `p[i]` and `q[i]`, once each has taken in the group that it `absorbed`.
+
+        Each is the sum over the parts of both ends, as in Lance and Williams' formula.
+        """
+        totals = np.zeros(len(p))
+        for left, right in itertools.product((p, absorbed[p]), (q, absorbed[q])):
+            exists = (left != _NO_GROUP) & (right != _NO_GROUP)
+            totals[exists] += self._known_or_measured_totals(known, left[exists], right[exists])
+        return totals
 
     def _known_or_measured_totals(self, known: Pairs, a: Rows, b: Rows) -> Floats:
         """The same as `_totals`, but taken from a `known` edge where there is one."""
@@ -263,7 +280,7 @@ class _Linkage:
         totals = np.empty(len(a))
         for batch in batches(sizes[a]):
             items = self._groups.members(a[batch])
-            owners = np.repeat(np.arange(len(a[batch])), sizes[a[batch]])
+            owners = np.repeat(np.arange(len(a[batch])), sizes[a[batch]])  # By item: its pair.
             others = b[batch][owners]
             sums = [self._item_totals(items[at], others[at]) for at in batches(sizes[others])]
             totals[batch] = np.bincount(owners, np.concatenate(sums) * self._items.weights[items])

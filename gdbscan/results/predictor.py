@@ -1,22 +1,23 @@
 """The work behind `Clustering.predict`: new objects are labelled as if they were border objects.
 
-The objects that were clustered are the *fitted* rows, and those that a new object may join, usually
-the cores, are the *members*. An `Extender` applies the call's neighbourhood to a list of the
-members followed by the new objects. The call's border rule then picks one member for each new
-object, which takes that member's label. `Predictor` does this for one result, and a hierarchy
-subclasses it.
+The objects that were clustered are the *fitted* rows, and the `Recipe` is the record of that call.
+The fitted rows that a new object may join, usually the cores, are the *members*. The steps are:
 
-Rows are numbered in two ways. A `Placement` names fitted rows. The relation `near` of a search has
-the members first and then the new objects, and `_members` leads from there back to fitted rows.
+1. The new objects' columns are put in the order of the fitted ones.
+2. An `Extender` applies the call's neighbourhood to the members followed by the new objects. That
+   relation is always called `near`, and `_members` leads from its first rows back to fitted rows.
+3. The call's border rule picks one member for each new object, which takes that member's label.
+4. Where that might not give a fitted object its own label back, the new object is *doubtful*, and
+   is looked up among the fitted ones by its value.
 
-Invariant: a fitted object that is passed again gets its own label back. Where a search might not
-give it that, the object is *doubtful*, and is looked up among the fitted ones by its value.
+HDBSCAN and OPTICS pick the member in another way. All of that is in `hierarchy.predictor`.
 """
 
 import collections
 import dataclasses
 import functools
 import math
+import numbers
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -56,7 +57,7 @@ class Placement(NamedTuple):
     rows: Rows
     """The fitted row that it joins, or -1 for none."""
     levels: Floats
-    """The radius at which it does so, or `EQUAL`. Only a hierarchy's predictor reads this."""
+    """The radius at which it does so in a hierarchy, or `EQUAL`. Flat clusters have just 0."""
 
     @classmethod
     def nowhere(cls, n: int) -> "Placement":
@@ -68,66 +69,12 @@ class Placement(NamedTuple):
         return cls(rows, np.where(rows == _NO_ROW, np.inf, EQUAL))
 
 
-class Extender:
-    """Relates new objects to some rows of a recipe, under its whole neighbourhood and its `by`.
+class Picks(NamedTuple):
+    """What a predictor makes of the members near some new objects. The rows are those of `near`."""
 
-    Neighbours past `eps` may be left out. If `k` is not 0, the k nearest members are enough.
-    Each predicate supplies an `Extend`, a function from new objects to its part of the relation.
-    """
-
-    def __init__(self, recipe: Recipe, members: Rows, eps: float = math.inf, k: int = 0) -> None:
-        self._recipe = recipe
-        self._members = members
-        self._extenders: list[Extend] = []
-        grouped = recipe.by is not None
-        for (predicate, data), part in zip(recipe.fitted_inputs(), recipe.parts, strict=True):
-            # In a formula, another operand may reject the nearest members.
-            operand_k = k if predicate is recipe.neighborhood and recipe.where is None else 0
-            # The radius is in the units of the hierarchy's metric, and not in those of `where`.
-            operand_eps = eps if predicate is recipe.neighborhood else math.inf
-            fitted = Fitted(unchecked(part), data, members, operand_eps, operand_k, grouped)
-            self._extenders.append(predicate.extender(fitted))
-
-    def __call__(self, inputs: list[tuple[Neighborhood, Data]], run: Run) -> Neighborhoods:
-        """The relation over the members and then the new objects. See `new_inputs`."""
-        parts = []
-        for i, (predicate, new) in enumerate(inputs):
-            extend = self._extenders[i]
-            if predicate is not self._recipe.predicates[i]:  # `new_inputs` has replaced `by`.
-                extend = self._by_given_groups
-            parts.append(extend(new, run))
-        return self._recipe.neighborhoods(parts)
-
-    @functools.cached_property
-    def _by_given_groups(self) -> Extend:
-        """For a call whose `by` was a key, if the new objects' groups are given all the same."""
-        groups = self._recipe.parts[-1]
-        assert isinstance(groups, ValueGroups)
-        return Given(groups.values).extender(Fitted(groups, groups.values, self._members))
-
-
-def new_inputs(recipe: Recipe, new: Data, by: Any = None) -> list[tuple[Neighborhood, Data]]:
-    """Each of the recipe's predicates, with what it sees of new objects whose groups are `by`."""
-    inputs = recipe.with_inputs(new, new.select(recipe.key))
-    # A `Given` predicate holds a list of the fitted rows' groups, so it needs one for the new too.
-    given = [i for i, predicate in enumerate(recipe.predicates) if isinstance(predicate, Given)]
-    if len(given) > 1:
-        raise TypeError("predict cannot take two lists of groups. Cluster by one list of tuples.")
-    if by is None and given:
-        remedy = errors.wording(
-            "Pass those of the new objects as by=", "Predict in Python, or save with the command"
-        )
-        raise ValueError("The groups were given as a list. " + remedy + ".")
-    if by is None:
-        return inputs
-    if not given and recipe.by is None:
-        raise ValueError(f"by={brief(by)} has no meaning: the objects were clustered with none.")
-    groups = new.column("by", by)
-    if given:
-        inputs[given[0]] = recipe.predicates[given[0]], groups
-    else:
-        inputs[-1] = Given(groups), groups
-    return inputs
+    chosen: Pairs
+    """New objects `p`, each with the member `q` that it joins, and its level as `distance`."""
+    doubtful: Rows
 
 
 class Predictor:
@@ -135,6 +82,8 @@ class Predictor:
 
     `labels` and `is_member` are by fitted row. Members farther away than `eps` may be ignored. Pass
     `looks_up_all` if the labels of some fitted rows do not follow from the border rule.
+
+    A hierarchy's predictor overrides `labels_at`, `_pick` and `_nearest_needed`.
     """
 
     def __init__(
@@ -164,16 +113,22 @@ class Predictor:
 
     def place(self, objects: Any, by: Any, run: Run) -> Placement:
         """The fitted row that each new object joins."""
+        new = _with_fitted_columns(Data(objects), self._recipe)
+        if not self._needs_graph(new):
+            return self._place_objects(new, by, run)
+        # The input may be a graph in the form of an adjacency matrix or a table of edges.
+        are_edges = is_sparse(objects) or (is_frame(objects) and self._follows_edges)
+        return self._place_nodes(Data(objects, expects_graph=True) if are_edges else new, by, run)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return without_cached(self)  # A pickle cannot hold the indexes.
+
+    def _place_objects(self, new: Data, by: Any, run: Run) -> Placement:
         recipe = self._recipe
-        new = _with_fitted_columns(Data(objects), recipe)
-        if self._needs_graph(new):
-            # The input may be a graph in the form of an adjacency matrix or a table of edges.
-            are_edges = is_sparse(objects) or (is_frame(objects) and self._follows_edges)
-            nodes = Data(objects, True) if are_edges else new
-            return self._place_nodes(nodes, by, run)
         extender = self._extender  # A predicate that cannot predict refuses even no objects.
         if not new.n:
             return Placement.nowhere(0)
+        _refuse_single_row(new, recipe.data)
         # The precomputed matrix that was clustered has been passed again.
         if is_matrix(recipe.parts[0]) and by is None and is_same_matrix(recipe.data, new):
             return Placement.as_fitted(np.arange(new.n))
@@ -182,17 +137,14 @@ class Predictor:
             return Placement.nowhere(new.n)
 
         placement, is_doubtful = self._search(extender(inputs, run), new, run)
-        if is_doubtful.any():  # A doubtful object that equals a fitted one takes that one's place.
+        if is_doubtful.any():
             groups = [part.values_of(data) for part, data in inputs if isinstance(part, Grouping)]
             identities = _identities(new, groups)
             for row in np.flatnonzero(is_doubtful).tolist():
-                if identities[row] in self._fitted_rows:
-                    placement.rows[row] = self._fitted_rows[identities[row]]
+                if identities[row] in self._row_of_identity:
+                    placement.rows[row] = self._row_of_identity[identities[row]]
                     placement.levels[row] = EQUAL
         return placement
-
-    def __getstate__(self) -> dict[str, Any]:
-        return without_cached(self)  # A pickle cannot hold the indexes.
 
     # The search. Its rows are the members, and then the new objects.
 
@@ -202,37 +154,33 @@ class Predictor:
         new_rows = np.arange(n_members, near.n)
         labels = np.append(self._labels[self._members], np.full(new.n, NOISE))
         rule = self._border_rule(near, new)
-
-        # One of each set of duplicates is asked, unless a border function might tell them apart.
-        first = None if callable(self._recipe.border) else near.twins(new_rows)
-        duplicates = Duplicates.none(new.n) if first is None else Duplicates.of(first)
+        duplicates = Duplicates.of(self._first_duplicates(near, new_rows))
         distinct = new_rows[duplicates.firsts]
 
         rows, levels = Placement.nowhere(near.n)
         is_doubtful = np.full(near.n, self._may_miss_fitted_objects(near))
         for pairs in _members_near(near, distinct, n_members, run):
             if pairs.size:
-                chosen, doubtful = self._choose(pairs, near, rule, labels)
+                chosen, doubtful = self._pick(pairs, near, rule, labels)
                 rows[chosen.p] = self._members[chosen.q]
                 levels[chosen.p] = chosen.distance
                 is_doubtful[doubtful] = True
-        # For each new object, the row that was searched on its behalf.
-        asked = distinct[duplicates.sets]
+        asked = distinct[duplicates.sets]  # For each new object, the row that stood for it.
         return Placement(rows[asked], levels[asked]), is_doubtful[asked]
 
-    def _choose(
-        self, pairs: Pairs, near: Neighborhoods, rule: Border, labels: Rows
-    ) -> tuple[Pairs, Rows]:
-        """Pick among the members `q` near each new object `p`.
+    def _first_duplicates(self, near: Neighborhoods, rows: Rows) -> Rows:
+        """For each row, the position of the first that nothing can tell apart from it."""
+        may_collapse = len(rows) and not callable(self._recipe.border)  # A function sees each.
+        first = near.twins(rows) if may_collapse else None
+        return np.arange(len(rows)) if first is None else first
 
-        Returns the chosen pairs, with their levels as `distance`, and any doubtful objects. Here
-        all levels are 0 and no object is doubtful. A hierarchy overrides this, and supplies both.
-        """
+    def _pick(self, pairs: Pairs, near: Neighborhoods, rule: Border, labels: Rows) -> Picks:
+        """Pick among the members `q` near each new object `p`."""
         if self._recipe.border == "noise":  # Only a core's duplicate is then in its cluster.
             is_equal = near.distances(pairs.p, pairs.q) == 0
             pairs = pairs.where(is_equal & near.has_distances)
         p, q, _ = rule.choose(pairs, labels)
-        return Pairs(p, q, np.zeros(len(p))), np.empty(0, np.intp)
+        return Picks(Pairs(p, q, np.zeros(len(p))), doubtful=np.empty(0, np.intp))
 
     def _may_miss_fitted_objects(self, near: Neighborhoods) -> bool:
         """Whether a fitted object that is passed again could get another label from the search."""
@@ -255,7 +203,7 @@ class Predictor:
         ranked = _Ranked(near, lambda rows: self._fitted_neighborhoods.rank(self._members[rows]))
         if self._recipe.priority is not None:
             return _FirstGrown(ranked, self._growth_order)
-        # Under "noise", `_choose` keeps only equal members, and a rule must pick one of those.
+        # Under "noise", `_pick` keeps only equal members, and a rule must pick one of those.
         rule = border_rule("nearest" if border == "noise" else border, ranked, objects)
         assert rule is not None
         return rule
@@ -264,7 +212,8 @@ class Predictor:
 
     def _needs_graph(self, new: Data) -> bool:
         """Whether only a graph can say where these objects lie."""
-        return self._follows_edges or (bool(self._recipe.attributes) and not new.are_nodes)
+        reads_node_attributes = bool(self._recipe.attributes)
+        return self._follows_edges or (reads_node_attributes and not new.are_nodes)
 
     @property
     def _follows_edges(self) -> bool:
@@ -290,7 +239,7 @@ class Predictor:
                 "added."
             )
         recipe = dataclasses.replace(self._recipe, data=nodes, attributes={}, edges=[])
-        new_inputs(recipe, nodes, by)  # This raises if `by` is missing, or has no meaning.
+        _check_by(recipe, by)
         if by is not None:
             recipe.by = Given(nodes.column("by", by).values)
         if len(self._members):
@@ -318,13 +267,9 @@ class Predictor:
 
     @functools.cached_property
     def _duplicates(self) -> Duplicates:
-        """The sets of members with one value and label, unless a border function must see all."""
-        rows = self._all_members
-        may_collapse = len(rows) and not callable(self._recipe.border)
-        first = self._fitted_neighborhoods.twins(rows) if may_collapse else None
-        if first is None:
-            return Duplicates.none(len(rows))
-        labels = self._labels[rows]
+        """The sets of members that have one value and one label."""
+        first = self._first_duplicates(self._fitted_neighborhoods, self._all_members)
+        labels = self._labels[self._all_members]
         if (labels != labels[first]).any():
             first = first_equal_in_all([labels + 1, first])
         return Duplicates.of(first)
@@ -349,11 +294,11 @@ class Predictor:
         return np.unique(self._labels[cores], return_index=True)[1]
 
     @functools.cached_property
-    def _extender(self) -> Extender:
+    def _extender(self) -> "Extender":
         return Extender(self._recipe, self._members, self._eps, self._nearest_needed)
 
     @functools.cached_property
-    def _fitted_rows(self) -> dict[Hashable, int]:
+    def _row_of_identity(self) -> dict[Hashable, int]:
         """The row of each fitted object, by its value and its groups."""
         recipe = self._recipe
         groups = [
@@ -362,6 +307,74 @@ class Predictor:
             if isinstance(predicate, Grouping) and isinstance(part, ValueGroups)
         ]
         return {identity: row for row, identity in enumerate(_identities(recipe.data, groups))}
+
+
+class Extender:
+    """Relates new objects to some rows of a recipe, under its whole neighbourhood and its `by`.
+
+    Neighbours past `eps` may be left out. If `k` is not 0, the k nearest members are enough.
+    Each predicate supplies an `Extend`, a function from new objects to its part of the relation.
+    """
+
+    def __init__(self, recipe: Recipe, members: Rows, eps: float = math.inf, k: int = 0) -> None:
+        self._recipe = recipe
+        self._members = members
+        self._extenders: list[Extend] = []
+        grouped = recipe.by is not None
+        for (predicate, data), part in zip(recipe.fitted_inputs(), recipe.parts, strict=True):
+            # In a formula, another operand may reject the nearest members.
+            operand_k = k if predicate is recipe.neighborhood and recipe.where is None else 0
+            # The radius is in the units of the hierarchy's metric, and not in those of `where`.
+            operand_eps = eps if predicate is recipe.neighborhood else math.inf
+            fitted = Fitted(unchecked(part), data, members, operand_eps, operand_k, grouped)
+            self._extenders.append(predicate.extender(fitted))
+
+    def __call__(self, inputs: list[tuple[Neighborhood, Data]], run: Run) -> Neighborhoods:
+        """The relation over the members and then the new objects. See `new_inputs`."""
+        extenders = list(self._extenders)
+        last_predicate, _ = inputs[-1]
+        if isinstance(last_predicate, Given) and not isinstance(self._recipe.predicates[-1], Given):
+            extenders[-1] = self._by_given_groups
+        parts = [extend(new, run) for extend, (_, new) in zip(extenders, inputs, strict=True)]
+        return self._recipe.neighborhoods(parts)
+
+    @functools.cached_property
+    def _by_given_groups(self) -> Extend:
+        """For a call whose `by` was a key, if the new objects' groups are given all the same."""
+        groups = self._recipe.parts[-1]
+        assert isinstance(groups, ValueGroups)
+        return Given(groups.values).extender(Fitted(groups, groups.values, self._members))
+
+
+def new_inputs(recipe: Recipe, new: Data, by: Any = None) -> list[tuple[Neighborhood, Data]]:
+    """Each of the recipe's predicates, with what it sees of new objects whose groups are `by`."""
+    inputs = recipe.with_inputs(new, new.select(recipe.key))
+    _check_by(recipe, by)
+    if by is not None:
+        groups = new.column("by", by)
+        # They replace the call's list of groups, or else its `by`, which is the last predicate.
+        listed = _listed_groups(recipe)
+        inputs[listed[0] if listed else -1] = Given(groups), groups
+    return inputs
+
+
+def _listed_groups(recipe: Recipe) -> list[int]:
+    """The positions of the predicates that hold a list with a group for each fitted row."""
+    return [i for i, predicate in enumerate(recipe.predicates) if isinstance(predicate, Given)]
+
+
+def _check_by(recipe: Recipe, by: Any) -> None:
+    """Refuse groups for the new objects if they have no meaning, and ask for them if needed."""
+    listed = _listed_groups(recipe)
+    if len(listed) > 1:
+        raise TypeError("predict cannot take two lists of groups. Cluster by one list of tuples.")
+    if by is None and listed:
+        remedy = errors.wording(
+            "Pass those of the new objects as by=", "Predict in Python, or save with the command"
+        )
+        raise ValueError("The groups were given as a list. " + remedy + ".")
+    if by is not None and not listed and recipe.by is None:
+        raise ValueError(f"by={brief(by)} has no meaning: the objects were clustered with none.")
 
 
 class _FirstGrown(Border):
@@ -413,6 +426,27 @@ def _identities(data: Data, groups: list[Data]) -> list[Hashable]:
     if not groups:
         return data.hashables()
     return list(zip(*(part.hashables() for part in (data, *groups)), strict=True))
+
+
+# Reading the new objects.
+
+
+def _refuse_single_row(new: Data, fitted: Data) -> None:
+    """Refuse one bare row of numbers, each of which would be taken for an object."""
+    first = new.values[0] if isinstance(new.values, list | np.ndarray) else None
+    if isinstance(first, numbers.Real | np.bool_) and new.n > 1 and new.n == _width(fitted):
+        raise ValueError(
+            f"predict takes a collection of rows, but got a single row of {new.n:,} numbers. Pass "
+            "[row], or a slice such as X[:1]."
+        )
+
+
+def _width(data: Data) -> int:
+    """The number of items in a row, or 0 if the objects are no rows."""
+    values = data.values
+    if not isinstance(values, list):
+        return int(values.shape[1]) if len(values.shape) == 2 else 0
+    return len(values[0]) if values and isinstance(values[0], list | tuple | np.ndarray) else 0
 
 
 def _with_fitted_columns(new: Data, recipe: Recipe) -> Data:

@@ -94,14 +94,20 @@ class Recipe:
         where = None if where is None else as_neighborhood(where)
         data = Data(source, neighborhood.reads_graph or (where is not None and where.reads_graph))
         keys = data.select(key)
-        neighborhood = with_snapshots(neighborhood, keys)
-        by = None if by is None else with_own_values(Same(by), data, "by")
-        recipe = cls(data, neighborhood, key, by, border, run.n_jobs, data.series)
-        recipe.where = None if where is None else with_snapshots(where, data)
-        recipe.core = core
-        recipe.directed = directed
-        recipe.priority = priority
-        recipe.constraints = constraints
+        recipe = cls(
+            data,
+            with_snapshots(neighborhood, keys),
+            key,
+            by=None if by is None else with_own_values(Same(by), data, "by"),
+            where=None if where is None else with_snapshots(where, data),
+            border=border,
+            n_jobs=run.n_jobs,
+            series=data.series,
+            core=core,
+            directed=directed,
+            priority=priority,
+            constraints=constraints,
+        )
         recipe.keys = keys
         recipe.parts = [
             recipe._bind(part, seen, run) for part, seen in recipe.with_inputs(data, keys)
@@ -173,6 +179,7 @@ class Recipe:
         if parts is None:
             # Balls are copied, so that an index that is built on them does not stay in the recipe.
             parts = [copy.copy(part) if isinstance(part, Balls) else part for part in self.parts]
+        # `fold` visits the leaves in the order of `predicates`, so each takes the next part.
         remaining = iter(parts)
         return [fold(each, lambda _: next(remaining), both, Either) for each in self._formulas]
 
@@ -188,20 +195,30 @@ class Recipe:
         """
         if not len(rows):
             return rows
-        keys: list[Array] = []
-        operands = zip(self.fitted_inputs(), self.parts, strict=True)
-        measured = [(*seen, part) for seen, part in operands if part.has_distances]
-        for predicate, data, part in measured:
-            if is_matrix(part):
-                continue  # A row of precomputed distances changes with the order of the input.
-            values = data.select(predicate.own_key())
-            if is_sparse(values.values):
-                keys.append(part.rank(rows))
-            else:
-                keys += sort_keys(values.take(rows))
-        if not measured:
-            keys = sort_keys(self.keys.take(rows))
-        return ranks(np.lexsort([rows, *reversed(keys)]))
+        if any(part.has_distances for part in self.parts):
+            columns = self._measured_columns(rows)
+        else:
+            columns = sort_keys(self.keys.take(rows))
+        return ranks(np.lexsort([rows, *reversed(columns)]))
+
+    def _measured_columns(self, rows: Rows) -> list[Array]:
+        """Arrays by which these rows sort as the values do that the predicates measure."""
+        columns: list[Array] = []
+        for (predicate, data), part in zip(self.fitted_inputs(), self.parts, strict=True):
+            # A row of precomputed distances is no value: it changes with the order of the input.
+            if part.has_distances and not is_matrix(part):
+                values = data.select(predicate.own_key())
+                if is_sparse(values.values):
+                    columns.append(part.rank(rows))
+                else:
+                    columns += sort_keys(values.take(rows))
+        return columns
+
+    def marked_as_split(self) -> Self:
+        """A copy with `is_split` set. Unlike one by `copy.copy`, it keeps the bound parts."""
+        recipe = object.__new__(type(self))
+        vars(recipe).update(vars(self), is_split=True)
+        return recipe
 
     def at(self, eps: float, border: BorderOption, run: Run) -> Self:
         """A copy with another radius and border rule. The neighbourhood must be one `Ball`."""

@@ -59,35 +59,33 @@ def representatives(
     """
     # All arrays below have an entry for each of these rows.
     rows = np.flatnonzero(labels >= 0)
-    positions = np.arange(len(rows))
     cluster = labels[rows]
-    same_object, same_value = _duplicates(data, recipe, labels, rows, near)
-    medoids = _Medoids(near)
+    same_object, same_value = _first_equals(data, recipe, labels, rows, near)
+    object_weight = np.bincount(same_object, weights[rows])[same_object]
+    value_weight = np.bincount(same_value, weights[rows])[same_value]
 
-    def heaviest(first: Rows, groups: Rows, among: Mask | bool = True) -> Mask:
-        """Whether each row's set of equals has the greatest weight in its group.
-
-        `first` gives each row's first equal. Only the rows that are `among` compete.
-        """
-        totals = np.where(among, np.bincount(first, weights[rows])[first], -np.inf)
-        most = np.full(len(labels), -np.inf)
-        np.maximum.at(most, groups, totals)
-        return np.asarray(totals == most[groups])
+    def medoids(same: Rows, is_candidate: Mask) -> Rows:
+        is_first = same == np.arange(len(rows))
+        return _Medoids(near).by_label(rows[is_first], cluster[is_first], is_candidate[is_first])
 
     if _are_strings(data):
-        is_candidate = heaviest(same_value, cluster, among=heaviest(same_object, cluster))
-        is_first = same_object == positions
-        return medoids.by_label(rows[is_first], cluster[is_first], is_candidate[is_first])
+        is_commonest = _is_greatest(object_weight, cluster)
+        return medoids(same_object, _is_greatest(value_weight, cluster, among=is_commonest))
 
-    is_candidate = heaviest(same_value, cluster)
-    is_first = same_value == positions
-    chosen = medoids.by_label(rows[is_first], cluster[is_first], is_candidate[is_first])
+    chosen = medoids(same_value, _is_greatest(value_weight, cluster))
     # Each chosen value is shown by the first of its heaviest objects.
-    is_heaviest = heaviest(same_object, same_value)
+    heaviest = np.flatnonzero(_is_greatest(object_weight, same_value))
     shown_by = np.full(len(rows), len(rows))
-    np.minimum.at(shown_by, same_value[is_heaviest], positions[is_heaviest])
-    chosen_positions = rows.searchsorted(chosen)
-    return rows[shown_by[chosen_positions]]
+    np.minimum.at(shown_by, same_value[heaviest], heaviest)
+    return rows[shown_by[rows.searchsorted(chosen)]]
+
+
+def _is_greatest(scores: Floats, groups: Rows, among: Mask | bool = True) -> Mask:
+    """Whether each score is the greatest in its group. Only those that are `among` compete."""
+    scores = np.where(among, scores, -np.inf)
+    greatest = np.full(groups.max(initial=0) + 1, -np.inf)
+    np.maximum.at(greatest, groups, scores)
+    return np.asarray((scores == greatest[groups]) & among)
 
 
 def confined(part: Neighborhoods, labels: Rows) -> Neighborhoods:
@@ -101,7 +99,7 @@ def confined(part: Neighborhoods, labels: Rows) -> Neighborhoods:
     return part
 
 
-def _duplicates(
+def _first_equals(
     data: Data, recipe: Recipe | None, labels: Rows, rows: Rows, near: Neighborhoods
 ) -> tuple[Rows, Rows]:
     """For each row, the position of its cluster's first equal object, and first equal value."""
@@ -115,6 +113,7 @@ def _duplicates(
             for compared in recipe.compared()
         ]
         return same_object, first_equal_in_all(firsts)
+    # Without the record of the call, the values are equal that the metric cannot tell apart.
     first = near.twins(rows) if len(rows) else None
     return same_object, same_object if first is None else first_equal_in_all([labels[rows], first])
 
@@ -207,24 +206,26 @@ class _Medoids:
         sums = _DistanceSums(len(candidates))
         step = _DISTANCES_AT_ONCE // len(candidates) + 1
         for start in range(0, len(probes), step):
-            some = probes[start : start + step]
-            if self._tiled_space:
-                space = self._tiled_space.take(np.append(candidates, some))
-                of_candidates, of_probes = np.split(np.arange(space.n), [len(candidates)])
-                _, at, distance = space.within(of_probes, of_candidates, np.inf)
-            else:
-                at = np.tile(np.arange(len(candidates)), len(some))
-                distance = self._near.distances(np.repeat(some, len(candidates)), candidates[at])
-            sums.add(at, np.asarray(distance))
+            sums.add(*self._distances(candidates, probes[start : start + step]))
         return candidates[np.lexsort((sums.total, -sums.reached))]
+
+    def _distances(self, candidates: Rows, probes: Rows) -> tuple[Rows, Floats]:
+        """For each pair of a candidate and a probe, that candidate's position and the distance."""
+        if self._tiled_space:
+            space = self._tiled_space.take(np.append(candidates, probes))
+            of_candidates, of_probes = np.split(np.arange(space.n), [len(candidates)])
+            tile = space.within(of_probes, of_candidates, np.inf)
+            return tile.q, np.asarray(tile.distance)
+        at = np.tile(np.arange(len(candidates)), len(probes))
+        return at, self._near.distances(np.repeat(probes, len(candidates)), candidates[at])
 
     def _of_small(self, rows: Rows, sizes: Rows, is_candidate: Mask) -> Rows:
         """The exact medoids of clusters of these sizes, which follow each other in `rows`."""
         bounds = offsets(sizes)
-        starts = bounds[:-1]
+        cluster = np.repeat(np.arange(len(sizes)), sizes)
         # Each pair is measured once, from its earlier row.
         positions = np.arange(len(rows))
-        n_later = np.repeat(bounds[1:], sizes) - positions - 1
+        n_later = bounds[cluster + 1] - positions - 1
         pairs = Pairs(np.repeat(positions, n_later), ranges(positions + 1, n_later))
         p, q, _ = pairs.where(is_candidate[pairs.p] | is_candidate[pairs.q])
         # Objects that lie together in memory are quicker to fetch.
@@ -233,12 +234,9 @@ class _Medoids:
         sums = _DistanceSums(len(rows))
         sums.add(np.append(q, p), np.tile(distance, 2))
 
-        # Keep the candidates that reach the most values, and of those the ones with the least sum.
-        for score in -sums.reached, sums.total:
-            score = np.where(is_candidate, score, np.inf)
-            best = np.repeat(np.minimum.reduceat(score, starts), sizes)
-            is_candidate = is_candidate & (score == best)
-        return np.minimum.reduceat(np.where(is_candidate, rows, rows.max()), starts)
+        reaches_most = _is_greatest(sums.reached, cluster, among=is_candidate)
+        is_medoid = _is_greatest(-sums.total, cluster, among=reaches_most)
+        return np.minimum.reduceat(np.where(is_medoid, rows, rows.max()), bounds[:-1])
 
 
 class _DistanceSums:

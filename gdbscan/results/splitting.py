@@ -7,6 +7,9 @@ pieces. Two rows are a *forbidden pair*, which no piece may hold, if they are a 
 The pairs of `must_link` join whole pieces afterwards, so that a linked row brings the rows near it
 along. Only if that would join a forbidden pair is a cluster cut again, this time with the linked
 rows together from the start.
+
+An *item* of the linkage is a set of equal rows that no constraint tells apart. A *recipe* is the
+record of the clustering call.
 """
 
 import math
@@ -57,31 +60,19 @@ class Origins(NamedTuple):
 def split_labels(
     recipe: Recipe, labels: Rows, is_core: Mask, eps: float | None, origins: Origins, run: Run
 ) -> Rows:
-    """The labels after the cut. A piece with neither a core nor a must-link becomes noise.
+    """The labels after the cut."""
+    no_pairs = np.empty((0, 2), np.intp)
+    constraints = Constraints(*(recipe.constraints or (no_pairs, no_pairs)))
+    pieces = _Splitter(recipe, labels, origins, constraints, eps, run).pieces()
 
-    So does a row that the cut leaves alone, unless a single row is enough for a cluster.
-    """
-    n = len(labels)
-    splitter = _Splitter(recipe, labels, origins, eps, run)
-    pieces = splitter.pieces()
-
-    def count_in_piece(is_counted: Mask) -> Rows:
-        """For each row, how many of these rows its piece has."""
-        return np.bincount(pieces[is_counted], minlength=n)[pieces]
-
-    is_linked = np.zeros(n, bool)
-    is_linked[splitter.constraints.must_link] = True
-    has_core = count_in_piece(is_core) > 0
-    is_kept = has_core | (count_in_piece(is_linked) > 0)
+    # A piece with neither a core nor a must-link becomes noise.
+    has_core = _is_in_piece_of(np.flatnonzero(is_core), pieces)
+    is_kept = has_core | _is_in_piece_of(constraints.must_link, pieces)
     if recipe.core != MinPoints(1):
-        # A cluster of one row stays, unless it was a cannot-link that left the row alone.
-        may_be_alone = np.bincount(labels + 1)[labels + 1] == 1
-        may_be_alone[splitter.constraints.cannot_link] = False
-        has_company = count_in_piece(np.ones(n, bool)) > 1
-        is_kept &= may_be_alone | has_company
+        is_kept &= ~_is_left_alone(pieces, labels, constraints)
 
     # The pieces are numbered by their first cores, and those that have none come last.
-    label_of_piece = np.full(n, NOISE)
+    label_of_piece = np.full(len(labels), NOISE)
     for is_leading in is_kept & is_core, is_kept & ~has_core:
         first_label = label_of_piece.max(initial=NOISE) + 1
         numbers = number_clusters(pieces, is_leading)
@@ -89,38 +80,91 @@ def split_labels(
     return label_of_piece[pieces]
 
 
+def _is_in_piece_of(rows: Rows, pieces: Rows) -> Mask:
+    """For every row, whether its piece holds one of these rows."""
+    holds_one = np.zeros(len(pieces), bool)
+    holds_one[pieces[rows]] = True
+    return holds_one[pieces]
+
+
+def _is_left_alone(pieces: Rows, labels: Rows, constraints: Constraints) -> Mask:
+    """The rows that are a piece by themselves, through the cut or through a cannot-link."""
+    had_company = np.bincount(labels + 1)[labels + 1] > 1
+    had_company[constraints.cannot_link] = True
+    return np.asarray(had_company & (np.bincount(pieces)[pieces] == 1))
+
+
+class _ForbiddenPairs:
+    """The pairs of rows that no piece may hold."""
+
+    def __init__(self, origins: Origins, constraints: Constraints) -> None:
+        self._sources, self._entities = origins
+        self._constraints = constraints
+        a, b = constraints.cannot_link.T
+        self._cannot_link = np.unique([pack(a, b), pack(b, a)])
+
+    def test(self, p: Rows, q: Rows) -> Mask:
+        """Whether each pair of `p[i]` and `q[i]` is forbidden."""
+        sources, entities = self._sources, self._entities
+        share_source = (sources[p] == sources[q]) & (sources[p] != NONE)
+        have_entities = np.minimum(entities[p], entities[q]) != NONE
+        is_forbidden = share_source | (have_entities & (entities[p] != entities[q]))
+        if len(self._cannot_link):
+            is_forbidden |= np.isin(pack(p, q), self._cannot_link)
+        return np.asarray(is_forbidden)
+
+    def rows_in(self, sets: DisjointSets) -> Rows:
+        """At least one row from each of these sets that holds a forbidden pair."""
+        entities = self._entities
+        pieces = sets.roots(np.arange(len(entities)))
+        known = np.flatnonzero(entities != NONE)
+        first_in_piece = known[_first_equal(pieces[known])]
+        of_other_entity = known[entities[known] != entities[first_in_piece]]
+        cannot_link = self._constraints.broken_by(sets)
+        same_source = self.sharing_source(pieces)
+        return np.concatenate([of_other_entity, cannot_link[:, 0], same_source[:, 0]])
+
+    def sharing_source(self, groups: Rows) -> Rows:
+        """Pairs of rows, of shape (m, 2), that have one source and lie in one of these groups."""
+        known = np.flatnonzero(self._sources != NONE)
+        first = known[_first_equal(pack(groups[known], self._sources[known]))]
+        return np.column_stack([first, known])[first != known]
+
+
 class _Splitter:
     """Cuts the clusters of one result."""
 
     def __init__(
-        self, recipe: Recipe, labels: Rows, origins: Origins, eps: float | None, run: Run
+        self,
+        recipe: Recipe,
+        labels: Rows,
+        origins: Origins,
+        constraints: Constraints,
+        eps: float | None,
+        run: Run,
     ) -> None:
-        none = np.empty((0, 2), np.intp)
-        self.constraints = Constraints(*(recipe.constraints or (none, none)))
         self._recipe = recipe
         self._labels = labels
         self._origins = origins
+        self._constraints = constraints
         self._run = run
-        self._n = len(labels)
         self._near = _measuring_part(recipe)
         self._eps = _height(recipe, self._near, eps, run)
-        a, b = self.constraints.cannot_link.T
-        self._forbidden = np.unique([pack(a, b), pack(b, a)])
+        self._forbidden = _ForbiddenPairs(origins, constraints)
 
     def pieces(self) -> Rows:
         """For each row, a row that stands for its piece."""
-        every = np.arange(self._n)
-        linked = self.constraints.groups(self._n).roots(every)
+        labels = self._labels
+        n = len(labels)
+        sets = self._constraints.groups(n)  # A union-find, in which the must-links are joined.
+        linked = sets.roots(np.arange(n))
         self._refuse_shared_source(linked)
-        sets = self.constraints.groups(self._n)
-        rows = np.flatnonzero(self._labels != NOISE)
-        sets.link(rows, self._cut(rows, None), np.ones(self._n, bool))
-        pieces = sets.roots(every)
+        rows = np.flatnonzero(labels != NOISE)
+        sets.link(rows, self._cut(rows, None), np.ones(n, bool))
+        pieces = sets.roots(np.arange(n))
         # Where must-links have joined a forbidden pair, cut that whole cluster again.
-        if len(self.constraints.must_link):
-            rows = np.flatnonzero(
-                np.isin(self._labels, self._labels[self._rows_of_forbidden_pairs(sets)])
-            )
+        if len(self._constraints.must_link):
+            rows = np.flatnonzero(np.isin(labels, labels[self._forbidden.rows_in(sets)]))
             pieces[rows] = self._cut(rows, linked)
         return pieces
 
@@ -131,7 +175,7 @@ class _Splitter:
         """
         if not len(rows):
             return rows
-        duplicate_of = self._near.twins(rows)
+        duplicate_of = self._near.twins(rows)  # The position of the first with an equal value.
         if duplicate_of is None:
             duplicate_of = np.arange(len(rows))
         firsts, item_of_row = self._interchangeable(rows, duplicate_of, linked)
@@ -149,16 +193,15 @@ class _Splitter:
             groups=item_rows[_first_equal(starts_with)],
         )
         merged = np.empty(len(firsts), np.intp)
-        merged[order] = average_linkage(items, self._near, self._eps, self._is_forbidden, self._run)
+        merged[order] = average_linkage(
+            items, self._near, self._eps, self._forbidden.test, self._run
+        )
         return merged[item_of_row]
 
     def _interchangeable(self, rows: Rows, duplicate_of: Rows, linked: Rows | None) -> Duplicates:
-        """The sets of equal rows that no constraint tells apart. Each is one item of the linkage.
-
-        `duplicate_of` has, for each of the rows, the position of the first with an equal value.
-        """
+        """The sets of these rows that make one item each."""
         sources, entities = self._origins
-        stands_alone = (sources[rows] != NONE) | np.isin(rows, self.constraints.cannot_link)
+        stands_alone = (sources[rows] != NONE) | np.isin(rows, self._constraints.cannot_link)
         # A row with a source or a cannot-link gets a number that no other row shares.
         own_number = np.where(stands_alone, rows, NONE)
         must_agree = [self._labels[rows], duplicate_of, entities[rows], own_number]
@@ -174,7 +217,7 @@ class _Splitter:
         but only after a tie between every two copies had been settled.
         """
         sources = self._origins.sources[item_rows]
-        may_join = (sources != NONE) & ~np.isin(item_rows, self.constraints.cannot_link)
+        may_join = (sources != NONE) & ~np.isin(item_rows, self._constraints.cannot_link)
         value = _first_equal(pack(self._labels[item_rows], duplicate_of))
         copies = Groups(_first_equal(pack(value, sources + 1)))
         # Count 0, 1, 2, ... through the items that share a cluster, a value and a source.
@@ -193,38 +236,8 @@ class _Splitter:
             keys += sort_keys(self._recipe.data.take(item_rows))
         return np.lexsort(keys[::-1])
 
-    def _is_forbidden(self, p: Rows, q: Rows) -> Mask:
-        sources, entities = self._origins
-        forbidden = (sources[p] == sources[q]) & (sources[p] != NONE)
-        forbidden |= (entities[p] != entities[q]) & (np.minimum(entities[p], entities[q]) != NONE)
-        if len(self._forbidden):
-            forbidden |= np.isin(pack(p, q), self._forbidden)
-        return np.asarray(forbidden)
-
-    def _rows_of_forbidden_pairs(self, sets: DisjointSets) -> Rows:
-        """At least one row from each of these sets that holds a forbidden pair.
-
-        A set may mix entities, hold a pair of `cannot_link`, or have two rows of one source.
-        """
-        pieces = sets.roots(np.arange(self._n))
-        entities = self._origins.entities
-        known = np.flatnonzero(entities != NONE)
-        first = known[_first_equal(pieces[known])]
-        mixed = known[entities[known] != entities[first]]
-        broken = self.constraints.broken_by(sets)[:, 0]
-        return np.concatenate([mixed, broken, self._sharing_source(pieces)[:, 0]])
-
-    def _sharing_source(self, groups: Rows) -> Rows:
-        """Pairs of rows that have one source and lie in one of these groups."""
-        sources = self._origins.sources
-        known = np.flatnonzero(sources != NONE)
-        first = known[
-            first_equal_in_all([_first_equal(groups[known]), _first_equal(sources[known])])
-        ]
-        return np.column_stack([first, known])[first != known]
-
     def _refuse_shared_source(self, linked: Rows) -> None:
-        shared = self._sharing_source(linked)
+        shared = self._forbidden.sharing_source(linked)
         if len(shared):
             a, b = map(self._recipe.data.show, shared[0])
             raise ValueError(

@@ -66,15 +66,11 @@ def as_dict(data: Data, labels: Rows) -> dict[Any, int]:
     keys = _dict_keys(data)
     numbers = labels.tolist()
     result: dict[Any, int] = {}
-    # For each row, this gets the label of the first equal row. If a key cannot be hashed, the list
-    # stops short just there, so its length is the number of that row.
-    first_labels: list[int] = []
     try:
-        first_labels.extend(map(result.setdefault, keys, numbers))
+        first_labels = list(map(result.setdefault, keys, numbers))  # That of the first equal row.
     except TypeError:
-        raise TypeError(
-            data.show(len(first_labels)) + " cannot be a key. Use to_frame()."
-        ) from None
+        row = next((row for row, key in enumerate(keys) if not _can_be_key(key)), 0)
+        raise TypeError(data.show(row) + " cannot be a key. Use to_frame().") from None
     if first_labels != numbers:
         raise ValueError(
             data.show(np.argmax(first_labels != labels))
@@ -130,6 +126,14 @@ def _dict_keys(data: Data) -> list[Any]:
     else:
         objects = values.tolist()
     return objects if set(map(type, objects)) <= {str, int} else list(map(_dict_key, objects))
+
+
+def _can_be_key(item: Any) -> bool:
+    try:
+        hash(item)
+    except TypeError:
+        return False
+    return True
 
 
 def _dict_key(item: Any) -> Any:

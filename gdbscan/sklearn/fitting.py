@@ -1,19 +1,26 @@
-"""What the estimators' `fit` and `predict` share, and the fallback to scikit-learn's own code.
+"""What the estimators' `fit` and `predict` share: reading `X`, and the fallback to scikit-learn.
 
-That code runs for the few inputs and options that gdbscan does not take. The estimator's `result_`
-is then None.
+Numbers go through scikit-learn's own validation, so that they get its errors and attributes. Other
+objects, such as strings, are passed to gdbscan as they are. scikit-learn's own `fit` runs for the
+few inputs and options that gdbscan does not take, and the estimator's `result_` is then None.
 """
 
 import copy
 import functools
+import numbers
 import warnings
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar, cast
 
+import numpy as np
 from joblib import effective_n_jobs
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
+from gdbscan.arrays import Array, Rows
+from gdbscan.data import Data, frames, is_frame, is_graph, is_series, is_sparse
+from gdbscan.data.containers import check_size
 from gdbscan.protocols.spaces import Measure
+from gdbscan.sklearn.metrics import EXACT_INTEGERS, is_known_to_sklearn
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -28,14 +35,14 @@ def run_options(estimator: Any) -> dict[str, Any]:
     return {"n_jobs": effective_n_jobs(estimator.n_jobs), "progress": False}
 
 
-def fitted_result(estimator: Any) -> Any:
-    """The result from which an estimator predicts, or an error that says why it has none."""
+def fitted_result(estimator: Any, purpose: str = "predict") -> Any:
+    """An estimator's result, or an error that says why it has none for this purpose."""
     check_is_fitted(estimator, "result_")
     if estimator.result_ is None:
         raise ValueError(
-            "This estimator cannot predict, since its fit ran scikit-learn's own code. That runs "
-            "for a precomputed matrix that is not symmetric, and for an alpha other than 1. Fit "
-            "it again without those."
+            f"This estimator cannot {purpose}, since its fit ran scikit-learn's own code. That "
+            "runs for a precomputed matrix that is not symmetric, and for an alpha other than 1. "
+            "Fit it again without those."
         )
     return estimator.result_
 
@@ -68,3 +75,119 @@ def falls_back_to(base: Any) -> Callable[[F], F]:
         return cast(F, fit)
 
     return decorate
+
+
+# Reading X.
+
+
+class Input(NamedTuple):
+    """`X` in its two forms."""
+
+    objects: Any
+    """What gdbscan clusters. A frame stays one, and integers keep their digits."""
+    checked: Any
+    """The matrix that scikit-learn makes of numbers, or else the objects."""
+    is_numeric: bool
+
+    @property
+    def n(self) -> int:
+        """The number of rows."""
+        return int(self.checked.shape[0]) if is_sparse(self.checked) else len(self.checked)
+
+    def take(self, rows: Rows) -> "Input":
+        """These rows of numbers."""
+        objects = frames.take(self.objects, rows) if is_frame(self.objects) else self.objects[rows]
+        return Input(objects, self.checked[rows], self.is_numeric)
+
+
+def read_input(estimator: Any, X: Any, metric: Any, reset: bool = True, **options: Any) -> Input:
+    """Check X, and set the estimator's `n_features_in_` or, without `reset`, compare X with it.
+
+    `options` are for scikit-learn's `validate_data`.
+    """
+    if hasattr(X, "__dask_graph__"):  # This is Dask's protocol for its collections.
+        X = X.compute()
+    X = list(X) if isinstance(X, Iterator) else frames.readable(X)
+    if isinstance(X, np.ndarray) and X.ndim:
+        check_size(X)
+    if is_known_to_sklearn(metric) and not is_graph(X) and _holds_numbers(X, metric):
+        checked = validate_data(estimator, X, reset=reset, accept_sparse="csr", **options)
+        # Under scikit-learn's Jaccard distance, a row is the set of its non-zero columns. The
+        # attribute is read from `vars`, since GDBSCAN has no `metric`.
+        if vars(estimator).get("metric") == "jaccard":
+            return Input(checked != 0, checked, is_numeric=True)
+        return Input(_numbers_to_cluster(X, checked, metric), checked, is_numeric=True)
+    if reset:
+        for name in "n_features_in_", "feature_names_in_":  # An earlier fit may have left them.
+            vars(estimator).pop(name, None)
+    if is_frame(X):
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+    if isinstance(X, np.ndarray) and X.shape[1:] == (1,) and X.dtype.kind in "OUS":
+        X = X[:, 0]  # A pipeline hands one column on as a matrix.
+    return Input(X, X, is_numeric=False)
+
+
+def read_weights(sample_weight: Any, X: Any, given: Input) -> Any:
+    """A checked weight for each row, or None. A series is matched with the index labels of X."""
+    if sample_weight is None:
+        return None
+    if is_series(sample_weight) and (is_frame(X) or is_series(X)):
+        sample_weight = Data(X).column("sample_weight", sample_weight).values
+    return _check_sample_weight(sample_weight, np.empty((given.n, 0)))
+
+
+def pick_rows(X: Any, rows: Rows) -> Any:
+    """These rows of a matrix, or a list of these objects."""
+    return X[rows] if is_sparse(X) or isinstance(X, np.ndarray) else Data(X).boxed[rows].tolist()
+
+
+def _numbers_to_cluster(X: Any, checked: Any, metric: Any) -> Any:
+    """The form of these numbers that gdbscan should cluster.
+
+    That is scikit-learn's `checked` matrix, unless it has lost something that X has: the names and
+    categories of a frame's columns, or the last digits of very large integers.
+    """
+    if callable(metric):
+        return checked.astype(np.float64, copy=False)
+    if metric == "precomputed" or is_sparse(X):
+        return checked
+    if is_frame(X):
+        has_categories = any(map(frames.is_categorical, frames.split(X)))
+        return X if has_categories or frames.matrix(X) is not None else checked
+    if checked.dtype.kind != "f" or not (abs(checked) >= EXACT_INTEGERS).any():
+        return checked
+    cells = _as_array(X)
+    is_exact = cells.dtype.kind in "iu" or (
+        cells.dtype == object and all(isinstance(cell, numbers.Real) for cell in cells.flat)
+    )
+    return cells if is_exact else checked
+
+
+def _holds_numbers(X: Any, metric: Any) -> bool:
+    """Whether X is for scikit-learn to check.
+
+    That is so for numbers. It is also so for malformed input, such as an empty X or several columns
+    of text under a numeric metric, so that scikit-learn raises its usual error.
+    """
+    if is_sparse(X) or (isinstance(metric, str) and metric == "precomputed"):
+        return True
+    if is_frame(X) and frames.matrix(X) is not None:
+        return True
+    try:
+        cells = _as_array(X)
+    except ValueError:  # It holds arrays of unlike shapes.
+        return False
+    if cells.ndim != 2 and callable(metric):
+        return False
+    if cells.dtype.kind in "biufc" or not cells.size:
+        return True
+    # Several columns are meant as numbers, unless the metric can compare rows of other things.
+    are_tokens = metric in ("jaccard", "hamming", None) and isinstance(cells.flat[0], str)
+    if cells.ndim == 2 and cells.shape[1] > 1 and not (are_tokens or callable(metric)):
+        return True
+    return all(issubclass(kind, numbers.Number | np.bool_) for kind in set(map(type, cells.flat)))
+
+
+def _as_array(X: Any) -> Array:
+    """The cells of X. Those of a list keep their own types."""
+    return np.asarray(X, object if isinstance(X, list | tuple) else None)

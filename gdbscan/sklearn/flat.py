@@ -15,7 +15,7 @@ from sklearn.base import BaseEstimator, ClusterMixin
 from sklearn.utils._param_validation import StrOptions
 
 from gdbscan import api
-from gdbscan.arrays import Rows
+from gdbscan.arrays import Mask, Rows
 from gdbscan.data import is_frame, is_sparse
 from gdbscan.docstrings import documented
 from gdbscan.predicates.ball import Ball
@@ -23,13 +23,16 @@ from gdbscan.predicates.cores import MinPoints
 from gdbscan.predicates.neighborhood import And
 from gdbscan.results.clustering import Clustering
 from gdbscan.sklearn.fitting import (
+    Input,
     constraints_with_any_metric,
     falls_back_to,
     fit_by_sklearn,
     fitted_result,
+    pick_rows,
+    read_input,
+    read_weights,
     run_options,
 )
-from gdbscan.sklearn.inputs import Input, pick_rows, read_input, read_weights
 from gdbscan.sklearn.metrics import ball_of_numbers, directionless_rows, translate_metric
 
 _DEFAULT_PREDICATES = {"neighborhood": Ball(0.5), "core": MinPoints(5)}
@@ -119,28 +122,24 @@ class DBSCAN(cluster.DBSCAN):
         array([ 0,  0, -1])
         """
         self._validate_params()
-        rows = read_input(self, X, self.metric)
-        weights = read_weights(sample_weight, X, rows)
-        X = rows.checked
+        given = read_input(self, X, self.metric)
+        weights = read_weights(sample_weight, X, given)
         is_auto = self.eps == "auto"
-        is_matrix = self.metric == "precomputed" and is_sparse(X)
-        if is_matrix and not is_auto and _is_directed(X, self.eps):
+        if self.metric == "precomputed" and not is_auto and _is_directed(given.checked, self.eps):
             # That is no neighbourhood in DBSCAN's sense, so only scikit-learn's own loop agrees.
-            fit_by_sklearn(cluster.DBSCAN, self, X, sample_weight=weights)
+            fit_by_sklearn(cluster.DBSCAN, self, given.checked, sample_weight=weights)
             self.eps_ = self.eps
             return self
         eps: float | str
-        if rows.is_numeric and not is_auto:
-            metric, eps = ball_of_numbers(self, X)
-            is_isolated = directionless_rows(self, X)
-            # Each isolated row gets a group of its own, from 1 up. All others share group 0.
-            groups = np.where(is_isolated, np.cumsum(is_isolated), 0) if is_isolated.any() else None
+        if given.is_numeric and not is_auto:
+            metric, eps = ball_of_numbers(self, given.checked)
+            groups = _isolating_groups(directionless_rows(self, given.checked))
         else:
-            metric = translate_metric(self, rows.is_numeric)
+            metric = translate_metric(self, given.is_numeric)
             eps = "auto" if is_auto else float(self.eps)
             groups = None
         result = api.dbscan(
-            rows.objects,
+            given.objects,
             eps,
             self.min_samples,
             metric=metric,
@@ -149,7 +148,7 @@ class DBSCAN(cluster.DBSCAN):
             border="first",
             **run_options(self),
         )
-        _set_fitted_attributes(self, result, X)
+        _set_fitted_attributes(self, result, given.checked)
         self.eps_ = result.eps if is_auto else self.eps
         return self
 
@@ -172,13 +171,13 @@ class DBSCAN(cluster.DBSCAN):
         array([ 0, -1])
         """
         result: Clustering = fitted_result(self)
-        rows = read_input(self, X, self.metric, reset=False)
+        given = read_input(self, X, self.metric, reset=False)
         groups = None
         if result._recipe_for("predict").by is not None:
             # `fit` has isolated the directionless rows by groups. New ones go into group -1, which
             # has no fitted row, and so they are noise.
-            groups = np.where(directionless_rows(self, rows.checked), -1, 0)
-        return result.predict(rows.objects, by=groups, progress=False)
+            groups = np.where(directionless_rows(self, given.checked), -1, 0)
+        return result.predict(given.objects, by=groups, progress=False)
 
 
 @documented
@@ -291,14 +290,14 @@ class GDBSCAN(ClusterMixin, BaseEstimator):
         >>> GDBSCAN(gd.Ball(1), gd.MinPoints(2)).fit([[0], [1], [5]]).labels_
         array([ 0,  0, -1])
         """
-        rows = self._read(X, reset=True)
+        given = self._read(X, reset=True)
         result = api.cluster(
-            rows.objects,
+            given.objects,
             _or_default("neighborhood", self.neighborhood),
             _or_default("core", self.core),
             key=self.key,
             by=self.by,
-            weights=read_weights(sample_weight, X, rows),
+            weights=read_weights(sample_weight, X, given),
             duplicates=self.duplicates,
             border=self.border,
             directed=self.directed,
@@ -307,7 +306,7 @@ class GDBSCAN(ClusterMixin, BaseEstimator):
             cannot_link=cannot_link,
             **run_options(self),
         )
-        _set_fitted_attributes(self, result, rows.checked)
+        _set_fitted_attributes(self, result, given.checked)
         return self
 
     def predict(self, X: Any) -> Rows:
@@ -395,11 +394,12 @@ class GDBSCAN(ClusterMixin, BaseEstimator):
         neighborhood = _or_default("neighborhood", self.neighborhood)
         has_keys = any(key is not None for key in (self.key, self.by, self.priority))
         if isinstance(neighborhood, Ball) and neighborhood.key is None and not has_keys:
-            rows = read_input(self, X, neighborhood.metric, reset)
+            given = read_input(self, X, neighborhood.metric, reset)
         else:
             # scikit-learn knows no metric of this name, so X is passed on unchecked.
-            rows = read_input(self, X, "any", reset)
-        return rows._replace(objects=X) if is_frame(X) else rows  # Predicates may name its columns.
+            given = read_input(self, X, "any", reset)
+        # A frame stays one, since predicates may name its columns.
+        return given._replace(objects=X) if is_frame(X) else given
 
 
 def _set_fitted_attributes(estimator: Any, result: Clustering, X: Any) -> None:
@@ -413,8 +413,15 @@ def _set_fitted_attributes(estimator: Any, result: Clustering, X: Any) -> None:
         estimator.components_ = pick_rows(X, cores)
 
 
+def _isolating_groups(is_isolated: Mask) -> Rows | None:
+    """Groups for `by`: one of its own for each isolated row, from 1 up, and 0 for all others."""
+    return np.where(is_isolated, np.cumsum(is_isolated), 0) if is_isolated.any() else None
+
+
 def _is_directed(matrix: Any, eps: float) -> bool:
-    """Whether some pair is within eps one way only, as in a graph of the k nearest."""
+    """Whether a sparse matrix has a pair within eps one way only, as the k nearest may be."""
+    if not is_sparse(matrix):
+        return False
     near = matrix.copy()
     near.data = near.data <= eps
     return near.shape[0] == near.shape[1] and bool((near != near.T).nnz)

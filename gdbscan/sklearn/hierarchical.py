@@ -4,7 +4,6 @@ gdbscan computes the ordering or the hierarchy. The clusters are then extracted 
 rules, which differ from gdbscan's in a few corners, so that the estimators can replace its own.
 """
 
-import copy
 import functools
 import math
 import numbers
@@ -20,21 +19,23 @@ from gdbscan.data import Data, is_sparse
 from gdbscan.engine.gdbscan import NOISE, number_clusters
 from gdbscan.hierarchy.condensed import ROOT, CondensedTree
 from gdbscan.hierarchy.hdbscan import Selection, hdbscan
-from gdbscan.hierarchy.optics import Ordering, optics, valley_predictor
+from gdbscan.hierarchy.optics import optics
+from gdbscan.hierarchy.predictor import Prediction, cut_predictor, valley_predictor
 from gdbscan.hierarchy.stabilities import SelectionOptions, Stabilities
 from gdbscan.predicates.measures import bind_space
 from gdbscan.protocols.spaces import Space
 from gdbscan.registry import registry
-from gdbscan.results.predictor import Predictor
 from gdbscan.runtime.run import Run
 from gdbscan.sklearn.fitting import (
+    Input,
     constraints_with_any_metric,
     falls_back_to,
     fit_by_sklearn,
     fitted_result,
+    pick_rows,
+    read_input,
     run_options,
 )
-from gdbscan.sklearn.inputs import Input, count_rows, pick_rows, read_input
 from gdbscan.sklearn.metrics import hierarchy_metric
 
 # scikit-learn's labels for rows that hold an infinity, or a NaN.
@@ -145,12 +146,11 @@ class OPTICS(cluster.OPTICS):
         if self.cluster_method == "dbscan" and eps > self.max_eps:
             raise ValueError(f"Specify an epsilon smaller than {self.max_eps}. Got {eps}.")
         given = read_input(self, X, self.metric, dtype=np.float64)
-        n = count_rows(given.checked)
         if isinstance(self.min_samples, numbers.Integral):
             min_samples = int(self.min_samples)
         else:
-            min_samples = max(2, int(self.min_samples * n))
-        _check_enough_rows(min_samples, n)
+            min_samples = max(2, int(self.min_samples * given.n))
+        _check_enough_rows(min_samples, given.n)
         metric = hierarchy_metric(self, given.checked, given.is_numeric)
         result = optics(
             given.objects, min_samples, max_eps=self.max_eps, metric=metric, **run_options(self)
@@ -166,12 +166,13 @@ class OPTICS(cluster.OPTICS):
                 "considered outliers.",
                 stacklevel=3,
             )
+        recipe = result._recipe  # The record of the call, from which `predict` searches.
         plot = {"reachability": self.reachability_, "ordering": self.ordering_}
         if self.cluster_method == "dbscan":
             self.labels_ = cluster.cluster_optics_dbscan(
                 **plot, core_distances=self.core_distances_, eps=eps
             )
-            self._predictor = _cut_predictor(result, eps, self.labels_)
+            self._predictor = cut_predictor(recipe, self.labels_, result.core_distances, float(eps))
             return self
         with np.errstate(divide="ignore"):  # Equal objects have the reachability 0.
             self.labels_, self.cluster_hierarchy_ = cluster.cluster_optics_xi(
@@ -182,7 +183,7 @@ class OPTICS(cluster.OPTICS):
                 xi=self.xi,
                 predecessor_correction=self.predecessor_correction,
             )
-        self._predictor = valley_predictor(result, self.labels_)
+        self._predictor = valley_predictor(recipe, self.labels_, result.order, result.reachability)
         return self
 
     def predict(self, X: Any) -> Rows:
@@ -319,9 +320,10 @@ class HDBSCAN(cluster.HDBSCAN):
         if self.metric == "precomputed" and self.store_centers:
             raise ValueError("Cannot store centers when using a precomputed distance matrix.")
         given = read_input(self, X, self.metric, dtype=np.float64, ensure_all_finite=False)
-        labels, rows, given = self._set_aside_non_finite(given)
+        labels = self._marked_non_finite(given)
+        given = _finite_rows(given, labels)
         metric = hierarchy_metric(self, given.checked, given.is_numeric)
-        _check_enough_rows(self.min_samples or self.min_cluster_size, len(rows))
+        _check_enough_rows(self.min_samples or self.min_cluster_size, given.n)
         result = hdbscan(
             given.objects,
             self.min_cluster_size,
@@ -339,28 +341,29 @@ class HDBSCAN(cluster.HDBSCAN):
             hierarchy.max_cluster_size = self.max_cluster_size
             result = Selection(hierarchy, result.options, self.max_cluster_size, _select_as_sklearn)
         self.result_ = result
+        labels[labels == NOISE] = result.labels
         self.labels_ = labels
-        self.labels_[rows] = result.labels
-        self.probabilities_ = np.where(labels == _MISSING, np.nan, 0.0)
-        self.probabilities_[rows] = result.probabilities
+        self.probabilities_ = _for_all_rows(result.probabilities, labels, infinite=0)
         if self.store_centers:
             self._store_centers(given, metric, result.labels, result.probabilities)
         return self
 
-    def predict(self, X: Any) -> Rows:
+    def predict(self, X: Any, *, scores: bool = False) -> Any:
         """Label new rows by where they would attach to the fitted hierarchy, which does not change.
-
-        `result_.predict(X, scores=True)` also gives their strengths and outlier scores.
 
         Parameters
         ----------
         X : array, sparse matrix, data frame, sequence or graph
             Like those of `fit`. Under `metric="precomputed"`, their distances to the fitted rows.
+        scores : bool, default False
+            Whether to return strengths and outlier scores too.
 
         Returns
         -------
-        ndarray of int
-            The label of each row, as in `labels_`. A fitted row gets its own label back.
+        ndarray of int, or a named tuple
+            The label of each row, as in `labels_`. A fitted row gets its own label back. With
+            `scores`, the arrays `labels`, `strengths` (like `probabilities_`) and `outlier_scores`.
+            A row with an infinity has the scores 0 and 1, and one with a NaN has NaN.
 
         Examples
         --------
@@ -371,10 +374,33 @@ class HDBSCAN(cluster.HDBSCAN):
         given = read_input(
             self, X, self.metric, reset=False, dtype=np.float64, ensure_all_finite=False
         )
-        labels, rows, given = self._set_aside_non_finite(given)
-        if len(rows):
-            labels[rows] = result.predict(given.objects, progress=False)
-        return labels
+        labels = self._marked_non_finite(given)
+        objects = _finite_rows(given, labels).objects
+        if not scores:
+            labels[labels == NOISE] = result.predict(objects, progress=False)
+            return labels
+        found = result.predict(objects, scores=True, progress=False)
+        labels[labels == NOISE] = found.labels
+        strengths = _for_all_rows(found.strengths, labels, infinite=0)
+        outlier_scores = _for_all_rows(found.outlier_scores, labels, infinite=1)
+        return Prediction(labels, strengths, outlier_scores)
+
+    def membership_vectors(self) -> Floats:
+        """Return how strongly each fitted row belongs to each cluster.
+
+        Returns
+        -------
+        ndarray of shape (n, n_clusters)
+            Those of `Selection.membership_vectors`. A row with an infinity has zeros, and one with
+            a NaN has NaN.
+
+        Examples
+        --------
+        >>> HDBSCAN(min_cluster_size=2).fit([[0], [1], [4], [5]]).membership_vectors()[1].round(2)
+        array([0.9, 0.1])
+        """
+        result: Selection = fitted_result(self, "give membership vectors")
+        return _for_all_rows(result.membership_vectors(progress=False), self.labels_, infinite=0)
 
     def dbscan_clustering(self, cut_distance: float, min_cluster_size: int = 5) -> Rows:
         """Cut the fitted hierarchy just below a radius, as DBSCAN* does, with no border objects.
@@ -413,17 +439,16 @@ class HDBSCAN(cluster.HDBSCAN):
         """The dendrogram of the finite rows. It is private in scikit-learn, yet widely read."""
         return unstructured_to_structured(self.result_.hierarchy.to_linkage(), _MERGE)
 
-    def _set_aside_non_finite(self, given: Input) -> tuple[Rows, Rows, Input]:
-        """Labels that mark the rows with an infinity or a NaN, the other rows, and their input."""
-        labels = np.full(count_rows(given.checked), NOISE)
+    def _marked_non_finite(self, given: Input) -> Rows:
+        """Labels that mark the rows with an infinity or a NaN. All other rows have -1."""
+        labels = np.full(given.n, NOISE)
         if given.is_numeric and self.metric != "precomputed":
             with np.errstate(invalid="ignore"):
                 # As in scikit-learn, a row's sum shows whether it holds an infinity or a NaN.
                 sums = np.asarray(given.checked.sum(axis=1)).ravel()
             labels[np.isinf(sums)] = _INFINITE
             labels[np.isnan(sums)] = _MISSING
-        rows = np.flatnonzero(labels == NOISE)
-        return labels, rows, given.take(rows) if len(rows) < len(labels) else given
+        return labels
 
     def _store_centers(self, given: Input, metric: Any, labels: Rows, strength: Floats) -> None:
         X = given.checked
@@ -436,18 +461,23 @@ class HDBSCAN(cluster.HDBSCAN):
             self.centroids_ = np.reshape(centroids, (-1, X.shape[1]))
         if self.store_centers != "centroid":
             space = bind_space(metric, Data(given.objects), Run())
-            medoids = pick_rows(
-                X, np.array([_medoid(space, c, strength) for c in clusters], np.intp)
-            )
+            medoid_rows = [_medoid(space, rows, strength) for rows in clusters]
+            medoids = pick_rows(X, np.array(medoid_rows, np.intp))
             self.medoids_ = medoids.toarray() if is_sparse(medoids) else medoids
 
 
-def _cut_predictor(ordering: Ordering, eps: float, labels: Rows) -> Predictor:
-    """The predictor for the labels of scikit-learn's cut of an ordering at eps."""
-    recipe = ordering._recipe.at(float(eps), "nearest", Run(ordering._recipe.n_jobs))
-    is_core = (ordering.core_distances <= eps) & (labels != NOISE)
-    # That cut may give a border row to another cluster than the nearest, or to none.
-    return Predictor(recipe, labels, is_core, looks_up_all=True)
+def _finite_rows(given: Input, labels: Rows) -> Input:
+    """The input without the rows whose labels mark an infinity or a NaN."""
+    is_finite = labels >= NOISE
+    return given if is_finite.all() else given.take(np.flatnonzero(is_finite))
+
+
+def _for_all_rows(values: Floats, labels: Rows, infinite: float) -> Floats:
+    """The values of the finite rows, with `infinite` or NaN put in for those that `labels` mark."""
+    spread = np.full((len(labels), *values.shape[1:]), float(infinite))
+    spread[labels == _MISSING] = np.nan
+    spread[labels >= NOISE] = values
+    return spread
 
 
 def _index_for(algorithm: str) -> str:
@@ -489,17 +519,16 @@ def _select_as_sklearn(
     """
     tree = scores.tree
     epsilon = options.cluster_selection_epsilon
-    sizes = scores.size.copy()
-    sizes[ROOT] = sizes[1:][tree.parent[1:] == ROOT].sum()  # Only its child clusters count.
-    limited = copy.copy(scores)
-    limited.stability = np.where(sizes > max_cluster_size, -math.inf, scores.stability)
-
-    # The root is no leaf, even if it has no children.
-    may_be_root = options.allow_single_cluster and options.cluster_selection_method == "eom"
-    # gdbscan selects with no epsilon and no limit of size. The stability of minus infinity has
-    # applied the limit already, and epsilon is applied below.
-    plain = options._replace(cluster_selection_epsilon=0, allow_single_cluster=may_be_root)
-    clusters = limited.select(plain, max_size=math.inf, slack=0)
+    if options.cluster_selection_method == "eom":
+        sizes = scores.size.copy()
+        sizes[ROOT] = sizes[1:][tree.parent[1:] == ROOT].sum()  # Only its child clusters count.
+        is_allowed = sizes <= max_cluster_size
+        is_allowed[ROOT] &= bool(options.allow_single_cluster)
+        is_chosen = scores.most_stable(is_allowed)
+    else:
+        is_chosen = tree.is_leaf
+        is_chosen[ROOT] = False  # The root is no leaf, even if it has no children.
+    clusters = scores.clusters_of_rows(is_chosen)
     if epsilon:
         clusters = _merged_below(tree, clusters, epsilon, slack, options.allow_single_cluster)
     if (clusters == ROOT).any():

@@ -8,7 +8,7 @@ from hierarchy_oracle import spanning_weights
 from scipy.spatial.distance import cdist
 
 import gdbscan as gd
-from gdbscan.hierarchy.spanning import sorted_by_weight
+from gdbscan.hierarchy.forest import sorted_by_weight
 from gdbscan.runtime.policy import using
 from gdbscan.runtime.run import ALONE_SECONDS, SHORTEST_SLICE
 

@@ -239,3 +239,19 @@ def test_representatives_are_medoids_in_clusters_of_every_size(metric):
         totals = abs(points[rows, None] - points[rows]).sum(axis=(1, 2))
         assert chosen == rows[totals.argmin()] or len(rows) > 256
         assert totals[rows == chosen] < 1.15 * totals.min() + 1
+
+
+def test_an_estimator_s_attribute_is_refused_with_the_result_s_own():
+    line = [0, 1, 2, 10, 11, 12]
+    flat, ordering = gd.dbscan(line, 1, 2), gd.optics(line, 2)
+    for result, name, remedy in [
+        (flat, "labels_", "Use .labels, or"),
+        (flat, "core_sample_indices_", "Use .is_core, or"),
+        (flat, "components_", "Fit an estimator from gdbscan.sklearn"),
+        (gd.hdbscan(line, 2), "probabilities_", "Use .probabilities, or"),
+        (ordering, "ordering_", "Use .order, or"),
+    ]:
+        with pytest.raises(AttributeError, match=f"no '{name}'.*no estimator.*{remedy}"):
+            getattr(result, name)
+    with pytest.raises(AttributeError, match="'Clustering' object has no attribute 'lables'"):
+        _ = flat.lables

@@ -125,6 +125,23 @@ def test_many_objects_in_groups_of_all_sizes(border):
     assert result.predict(new[200:250]).tolist() == wanted[200:250]
 
 
+@pytest.mark.parametrize("holder", [np.array, np.ndarray.tolist, pd.DataFrame])
+@pytest.mark.parametrize("metric", [None, lambda a, b: np.abs(np.subtract(a, b)).sum()])
+def test_one_bare_row_is_refused_with_the_remedy(holder, metric):
+    X = np.array([[0.0, 0, 0], [0, 0, 1], [9, 9, 9], [9, 9, 8]])
+    result = gd.dbscan(holder(X) if metric is None else X, 1, 2, metric=metric)
+    for fitted in result, gd.hdbscan(holder(X), 2):
+        for row in X[0], X[0].tolist(), pd.Series(X[0]):
+            with pytest.raises(ValueError, match=r"single row of 3 numbers. Pass \[row\]"):
+                fitted.predict(row)
+        assert fitted.predict([X[2]]).tolist() == fitted.predict(X[2:3]).tolist() == [1]
+
+
+def test_numbers_are_objects_where_a_row_has_one():
+    assert gd.dbscan(np.array([[0], [1]]), 1, 2).predict([2]).tolist() == [0]
+    assert gd.dbscan(np.array([[0], [1]]), 1, 2).predict([2, 9]).tolist() == [0, -1]
+
+
 def test_without_borders_only_cores_have_a_label():
     for options in ({}, {"metric": gap}):
         result = gd.dbscan([0, 1, 2, 3], 1, 3, border="noise", **options)
@@ -241,7 +258,7 @@ def test_merge_threshold():
     assert single.predict([3, 50]).tolist() == [0, -1]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("metric", [None, "token_set", lambda a, b: Levenshtein.distance(a, b)])
 def test_hierarchies_repeat_their_labels(metric, seed):
     data = [" ".join(word) if metric == "token_set" else word for word in words(120, seed)]

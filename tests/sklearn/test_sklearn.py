@@ -173,6 +173,20 @@ def test_hdbscan_sets_rows_aside_that_are_not_finite():
     assert model.labels_.tolist() == [-3, -2, *gd.hdbscan(APART).labels]
     np.testing.assert_equal(model.probabilities_[:2], [np.nan, 0])
     assert model.dbscan_clustering(1)[:2].tolist() == [-3, -2]
+    assert model.predict(X[:2]).tolist() == [-3, -2]
+    assert model.predict(X[:2], scores=True).labels.tolist() == [-3, -2]
+
+
+def test_hdbscan_gives_scores_and_memberships_for_every_row():
+    X = np.vstack([[[np.nan, 0], [np.inf, 0]], APART])
+    model, wanted = HDBSCAN().fit(X), gd.hdbscan(APART)
+    labels, strengths, outlier_scores = model.predict(X, scores=True)
+    np.testing.assert_equal(labels, model.labels_)
+    np.testing.assert_equal(strengths, model.probabilities_)
+    np.testing.assert_equal(outlier_scores, np.append([np.nan, 1], wanted.outlier_scores))
+    vectors = model.membership_vectors()
+    assert np.isnan(vectors[0]).all() and not vectors[1].any()
+    np.testing.assert_equal(vectors[2:], wanted.membership_vectors())
 
 
 @pytest.mark.parametrize(
@@ -467,8 +481,11 @@ def test_predict_reads_its_input_as_fit_does(X, estimator):
 
 
 def test_a_fit_by_sklearn_cannot_predict():
-    with pytest.raises(ValueError, match="alpha"):
-        HDBSCAN(alpha=2.0, copy=True).fit(APART).predict(APART)
+    model = HDBSCAN(alpha=2.0, copy=True).fit(APART)
+    with pytest.raises(ValueError, match=r"cannot predict.*alpha"):
+        model.predict(APART)
+    with pytest.raises(ValueError, match=r"cannot give membership vectors.*alpha"):
+        model.membership_vectors()
 
 
 def test_the_result_keeps_the_largest_size():
