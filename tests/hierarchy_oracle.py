@@ -3,7 +3,6 @@
 import math
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
 
 
 def core_distances(distance, min_weight, max_eps):
@@ -58,11 +57,15 @@ def textbook_hdbscan(distance, core, max_eps, size, method):
 
     def parts(rows):
         """Remove all the heaviest edges among these rows."""
-        inside = np.isin(p, rows) & np.isin(q, rows)
+        has = np.bincount(rows, minlength=n) > 0
+        inside = has[p] & has[q]
         heaviest = w[inside].max()
-        links = np.zeros((n, n), bool)
-        links[p[inside & (w < heaviest)], q[inside & (w < heaviest)]] = True
-        names = connected_components(links[np.ix_(rows, rows)], directed=False)[1]
+        kept = inside & (w < heaviest)
+        names = list(range(n))
+        # In Prim's order, a source is named before its target.
+        for source, target in zip(p[kept].tolist(), q[kept].tolist(), strict=True):
+            names[target] = names[source]
+        names = np.array(names)[rows]
         return 1 / heaviest if heaviest else zero, [rows[names == k] for k in np.unique(names)]
 
     def best(rows, birth, is_root=False):

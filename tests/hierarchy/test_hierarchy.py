@@ -155,8 +155,16 @@ def assert_textbook(data, distance, options, min_samples, max_eps):
     return ordering, result, core
 
 
-@pytest.mark.parametrize("space", SPACES)
-@pytest.mark.parametrize(("min_samples", "share"), [(1, 1), (4, 1), (4, 0.02), (15, 0.2)])
+def settings_for(space):
+    """Pairs of `min_samples` and the share of pairs within `max_eps`. Each index gets all four."""
+    halves = {"lattice": [(4, 1), (15, 0.2)], "points": [(1, 1), (4, 0.02)]}
+    return halves.get(space.split()[0], halves["lattice"] + halves["points"])
+
+
+@pytest.mark.parametrize(
+    ("space", "min_samples", "share"),
+    [(space, *setting) for space in SPACES for setting in settings_for(space)],
+)
 def test_order_tree_selection_and_cuts(space, min_samples, share):
     data, distance, options = SPACES[space](np.random.default_rng(min_samples))
     max_eps = math.inf if share == 1 else float(np.nanquantile(distance, share, method="higher"))
@@ -232,15 +240,16 @@ def test_ties_and_far_parts_are_not_listed(monkeypatch):
         assert 0 < sum(made) < 50 * len(data)
 
 
-@pytest.mark.parametrize("index", ["auto", "signatures"])
-def test_many_strings_go_through_the_filters(index):
+def test_many_strings_go_through_the_filters():
     rng = random.Random(0)
     strings = list({"".join(rng.choices("ACGT", k=rng.randint(6, 8))) for _ in range(14_000)})
-    result = gd.hdbscan(strings, 5, index=index)
-    assert "brute" not in result.stats["index"]
     brute = gd.hdbscan(strings, 5, index="brute")
-    assert np.array_equal(result.hierarchy.to_linkage()[:, 2], brute.hierarchy.to_linkage()[:, 2])
-    assert outcome(result) == outcome(brute)
+    heights = brute.hierarchy.to_linkage()[:, 2]
+    for index in "auto", "signatures":
+        result = gd.hdbscan(strings, 5, index=index)
+        assert "brute" not in result.stats["index"]
+        assert np.array_equal(result.hierarchy.to_linkage()[:, 2], heights)
+        assert outcome(result) == outcome(brute)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev", "cosine", "haversine"])

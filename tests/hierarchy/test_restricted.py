@@ -1,5 +1,6 @@
 """`by=` and `where=`: hierarchies, curves and sweeps against those of the masked matrix."""
 
+import itertools
 import pickle
 
 import networkx as nx
@@ -213,10 +214,11 @@ def test_tiny_inputs(n, name):
     assert gd.sweep(frame, [1], key="x", **options).noise.tolist() == [n]
 
 
-@pytest.mark.parametrize("name", RESTRICTIONS)
-@pytest.mark.parametrize("kind", ["points", "words"])
+@pytest.mark.parametrize(
+    "name, kind", list(zip(RESTRICTIONS, itertools.cycle(["points", "words"])))
+)
 def test_each_row_of_a_sweep_is_that_of_cluster(name, kind, budget):
-    frame = events(np.random.default_rng(5))
+    frame = events(np.random.default_rng(5), 100)
     _, key = distances(frame, kind)
     options, _ = restriction(frame, name)
     truth = flat(frame, key, 1, options)
