@@ -109,7 +109,7 @@ class GraphSearch(gd.Search):
             return 1.0
         rows = np.random.default_rng(0).choice(self.n, min(self.n, _RECALL_SAMPLE), replace=False)
         points = points_of(self.space)
-        truth = self._measured(rows, self._graph.scan(points[rows], points, k, run))
+        truth = self._measured(rows, self._graph.scan(points[rows], k, run))
         found = self._candidates(rows, self._width)
         # Distances are compared, and not rows, since any of several that tie is as good.
         # Column 0 is the row itself, and the last column of `truth` is the true k-th distance.
@@ -134,7 +134,7 @@ class GraphSearch(gd.Search):
             pairs = found.pairs(batch, np.full(len(batch), eps))
             yield pairs.where(is_core[pairs.q])
 
-        links = self._graph.links()
+        links = self._graph.long_links
         links = links.where(is_core[links.p] & is_core[links.q])
         # Each link becomes one integer, lower row first, so that sorting shows the repeats.
         links = gd.Pairs(np.minimum(links.p, links.q), np.maximum(links.p, links.q))
@@ -192,7 +192,7 @@ class GraphSearch(gd.Search):
         if is_new.any():
             found[is_new] = self._graph.near_points(points[rows[is_new]], width, self._ef)
         if len(own := rows[~is_new]):
-            near = self._graph.near_rows(own, points[own], width, self._ef)
+            near = self._graph.near_rows(own, points, width, self._ef)
             # A row must list itself, and many duplicates may have crowded it out.
             lacks_itself = (near != own[:, None]).all(axis=1)
             near[lacks_itself, -1] = own[lacks_itself]
