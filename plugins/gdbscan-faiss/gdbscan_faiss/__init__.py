@@ -11,9 +11,9 @@ import gdbscan as gd
 
 __all__ = ["HNSW"]
 
-# The seconds for one dimension of one row, for each candidate that a search keeps. It was measured
-# on text embeddings, where a search makes about ten comparisons for each candidate.
-_SECONDS_PER_CANDIDATE = 8e-9
+# The seconds for one dimension of one row, for each neighbour that is sought. It was measured on
+# text embeddings.
+_SECONDS_PER_NEIGHBOUR = 1e-8
 
 
 @gd.hookimpl
@@ -32,22 +32,26 @@ class HNSW(gd.Index):
     Parameters
     ----------
     links : int, default 16
-        The paper's M. A vector keeps up to twice this many links in the lowest layer.
-    ef_construction : int, default 64
-        How many candidates a search keeps while a vector is inserted.
+        The paper's M. In the base layer a vector is linked to this many nearest vectors, which
+        NN-descent finds, and to as many others. Raise it first if the recall is too low.
+    ef_construction : int, default 32
+        How many candidates a search keeps while a vector is inserted into the upper layers.
     ef_search : int, default 16
-        How many candidates the search from a row keeps, unless it needs more neighbours than that.
-        A new vector has no place in the graph to start from, and keeps four times as many.
+        How many candidates a search keeps at least. A row is searched from only if it needs more
+        neighbours than `links`. The search for a new vector keeps four times as many.
 
     Notes
     -----
     Larger values raise the recall and the time. For n vectors of d dimensions, time grows about as
-    n d log n, and the index takes 2 d + 8 `links` bytes for each.
+    n d log n, and the index takes 2 d + 12 `links` bytes for each.
 
     References
     ----------
     Malkov and Yashunin (2020), "Efficient and robust approximate nearest neighbor search using
     Hierarchical Navigable Small World graphs".
+
+    Dong, Charikar and Li (2011), "Efficient k-nearest neighbor graph construction for generic
+    similarity measures".
 
     Examples
     --------
@@ -57,12 +61,12 @@ class HNSW(gd.Index):
     """
 
     links: int = 16
-    ef_construction: int = 64
+    ef_construction: int = 32
     ef_search: int = 16
 
     approximate = True  # It may miss neighbours, so it serves only where `index=` names it.
     suits_any_radius = True  # A graph that was built for one radius serves any smaller one.
-    building = 0.7  # This share of `cost` goes into `build`, and the rest into the queries.
+    building = 0.8  # This share of `cost` goes into `build`, and the rest into the queries.
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -82,8 +86,8 @@ class HNSW(gd.Index):
         view = space.view(gd.PointView)
         if view is None:
             return math.inf
-        candidates = self.ef_construction + max(self.ef_search, need.k)
-        return view.points.size * candidates * _SECONDS_PER_CANDIDATE
+        searched = max(self.ef_search, need.k) if need.k > self.links else 0
+        return view.points.size * (self.links + searched) * _SECONDS_PER_NEIGHBOUR
 
     def build(self, space: gd.Space, need: gd.Need, run: gd.Run) -> gd.Search:
         # Every run of gdbscan imports this package, and only those that use it should load faiss.

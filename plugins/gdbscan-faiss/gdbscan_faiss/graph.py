@@ -10,7 +10,6 @@ first centred and scaled, so that this range suits them whatever their units.
 The graph is the same for any number of threads, since faiss builds both parts deterministically.
 """
 
-import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -34,11 +33,10 @@ NONE = -1
 
 _SCANNED = 4096  # The rows that a scan multiplies with its queries at a time.
 _BATCH = 256  # The rows that are converted at a time. They stay in the processor's cache.
-_LANES = 16  # faiss uses SIMD on 16-bit floats only if their number is a multiple of this.
-_SAMPLE = 2048  # The rows from which the centre and the scale are taken.
+_SAMPLE = 512  # The rows from which the centre and the scale are taken.
 _TREES = 4  # NN-descent starts from the leaves of this many random trees.
 _MOST_ROUNDS = 20
-_SETTLED = 0.3  # It stops after a round that changes the nearest rows of less than this share.
+_SETTLED = 0.4  # It stops after a round that changes the nearest rows of less than this share.
 # A search that descends from the upper layers keeps this many times as many candidates as one that
 # starts at its own row, to reach a similar recall.
 _DESCENT = 4
@@ -50,6 +48,7 @@ class Graph:
 
     def __init__(self, points: Floats, links: int, ef_construction: int, run: gd.Run) -> None:
         self.n = len(points)
+        self.links = links
         self._scaled = _Scaling(points)
         self._storage = _stored(points, self._scaled, run)
         self._nearest, distances = _nn_descent(self._storage, links, run.workers)
@@ -70,7 +69,7 @@ class Graph:
 
         `points` holds the points of all rows. `ef` is HNSW's `ef_search`.
         """
-        if k - 1 <= self._nearest.shape[1]:
+        if k <= 1 + self.links:  # The row itself and its links are enough.
             return np.column_stack([rows, self._nearest[rows, : k - 1]])
         return self._search_from(rows, self._scaled(points[rows]), k, ef)
 
@@ -112,8 +111,6 @@ class _Scaling:
 
     def __init__(self, points: Floats) -> None:
         n, dimensions = points.shape
-        self.dimensions = math.ceil(dimensions / _LANES) * _LANES
-        """The width of a scaled point. The added axes hold 0."""
         sample = points[:: n // _SAMPLE + 1] if n else np.zeros((1, dimensions))
         # Medians, unlike means and ranges, are not thrown off by a few points that lie far out.
         self._centre = np.median(sample, axis=0)
@@ -123,9 +120,8 @@ class _Scaling:
     def __call__(self, points: Floats) -> NDArray[np.float32]:
         scaled = points - self._centre
         scaled /= self._spread
-        padded = np.zeros((len(points), self.dimensions), np.float32)
-        scaled.clip(-_FARTHEST, _FARTHEST, out=padded[:, : points.shape[1]])
-        return padded
+        scaled.clip(-_FARTHEST, _FARTHEST, out=scaled)
+        return np.ascontiguousarray(scaled, np.float32)
 
 
 # The steps of a build.
@@ -133,7 +129,7 @@ class _Scaling:
 
 def _stored(points: Floats, scaled: _Scaling, run: gd.Run) -> Any:
     """A flat index that holds the scaled points as 16-bit floats."""
-    storage = cast(Any, faiss.index_factory(scaled.dimensions, "SQfp16"))
+    storage = cast(Any, faiss.index_factory(points.shape[1], "SQfp16"))
     # `add` would copy all earlier rows as it grows, so the threads fill the array in place.
     storage.ntotal = len(points)
     storage.codes.resize(storage.ntotal * storage.code_size)

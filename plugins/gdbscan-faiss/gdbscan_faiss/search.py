@@ -4,9 +4,9 @@ The graph proposes a row's nearest rows, its "candidates", and the space measure
 farthest is within the radius, the list is "full", and the search is repeated for more.
 
 DBSCAN and HDBSCAN do not list whole neighbourhoods, which can hold most pairs. They connect rows
-over a sparse set of edges: each row's first candidates, and the links of the graph itself. The
-links matter because HNSW picks them in diverse directions, so they bridge the gaps between dense
-groups, where all nearest neighbours stay inside their own group.
+over a sparse set of edges: each row's first candidates, and the long links of the graph's upper
+layers. HNSW picks those in diverse directions, so they bridge the gaps between dense groups, where
+all nearest neighbours stay inside their own group.
 
 Invariant: each reported pair has its exact distance. So a core is a true core, a core distance is
 never too small, and two cores that are joined here are joined in the exact result too.
@@ -66,7 +66,7 @@ class GraphSearch(gd.Search):
         self._ef = ef
         self._k = min(max(k, _FEWEST_NEAREST), _MOST_NEAREST)
         # Several steps of a run need each row's first candidates, so they are kept once found.
-        self._width = self._k + _SPARE
+        self._width = max(self._k + _SPARE, 1 + graph.links)
         shape = self.n, self._width
         self._table = _Candidates(np.empty(shape, np.intp), np.empty(shape))
         self._is_in_table = np.zeros(self.n, bool)
@@ -127,7 +127,7 @@ class GraphSearch(gd.Search):
         return self._table
 
     def edges(self, is_core: Mask, eps: float, run: gd.Run) -> Iterator[gd.Pairs]:
-        """The pairs of cores within eps that are first candidates or links of the graph."""
+        """The pairs of cores within eps that are first candidates or long links of the graph."""
         table = self.tabulate(run)
         for batch in _batches(np.flatnonzero(is_core), table.rows.shape[1]):
             found = _Candidates(table.rows[batch], table.distances[batch])
@@ -156,7 +156,7 @@ class GraphSearch(gd.Search):
 
         The first search is for k nearest or more. `radii_of(rows, candidates)` gives the radii.
         """
-        width = max(k, self._k) + _SPARE
+        width = max(k + _SPARE, self._width)
         while len(rows):
             full = []
             for batch in _batches(rows, width):

@@ -1,14 +1,16 @@
 import doctest
 import multiprocessing
 import pickle
+import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import faiss
 import numpy as np
 import pytest
-from gdbscan_faiss import HNSW
+from gdbscan_faiss import HNSW, graph
 
 import gdbscan as gd
 from gdbscan.testing import check_index
@@ -24,7 +26,7 @@ def topics(n, d=24, count=8, seed=0):
     return centres[rng.integers(count, size=n)] + spread * rng.normal(size=(n, d))
 
 
-X = topics(2500)  # The graph takes these in two batches.
+X = topics(2500)
 
 
 @pytest.mark.parametrize(
@@ -156,6 +158,25 @@ def test_it_works_after_a_fork():
         assert pool.apply_async(careless_distances, [2]).get(120) == in_parent
 
 
+def test_ctrl_c_does_not_wait_for_a_long_call_of_faiss():
+    released = threading.Event()
+    returned = threading.Event()
+
+    def long_call():
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        released.wait(60)
+        returned.set()
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            graph._in_background(2, long_call)
+        assert not returned.is_set()
+    finally:
+        released.set()
+        signal.signal(signal.SIGINT, before)
+
+
 def test_few_rows():
     assert gd.dbscan(np.empty((0, 3)), 1, index="hnsw").n_clusters == 0
     for n in 1, 2, 4:
@@ -188,20 +209,7 @@ def test_being_installed_does_not_load_faiss():
 def test_by_name_from_the_command(tmp_path):
     np.savetxt(tmp_path / "vectors.csv", X[:300, :3], delimiter=",", header="x,y,z", comments="")
     command = [sys.executable, "-m", "gdbscan", "cluster", tmp_path / "vectors.csv"]
-    options = [
-        "-c",
-        "x",
-        "-c",
-        "y",
-        "-c",
-        "z",
-        "--index",
-        "hnsw",
-        "--metric",
-        "cosine",
-        "--eps",
-        "0.1",
-    ]
+    options = ["-cx", "-cy", "-cz", "--index=hnsw", "--metric=cosine", "--eps=0.1"]
     done = subprocess.run(command + options, capture_output=True, text=True, check=True)
     assert len(done.stdout.splitlines()) == 301
     assert "approximate" in done.stderr.lower()
