@@ -15,6 +15,10 @@ __all__ = ["HNSW"]
 # text embeddings.
 _SECONDS_PER_NEIGHBOUR = 1e-8
 
+# The bounds on the default number of links. With fewer, clusters of real embeddings come apart.
+_FEWEST_LINKS = 20
+_MOST_LINKS = 32
+
 
 @gd.hookimpl
 def gdbscan_indexes() -> dict[str, gd.Index]:
@@ -31,9 +35,10 @@ class HNSW(gd.Index):
 
     Parameters
     ----------
-    links : int, default 16
+    links : int, optional
         The paper's M. In the base layer a vector is linked to this many nearest vectors, which
-        NN-descent finds, and to as many others. Raise it first if the recall is too low.
+        NN-descent finds, and to as many others. Raise it first if the recall is too low. By
+        default it is twice HDBSCAN's `min_samples`, but from 20 to 32. For DBSCAN it is 32.
     ef_construction : int, default 32
         How many candidates a search keeps while a vector is inserted into the upper layers.
     ef_search : int, default 16
@@ -60,7 +65,7 @@ class HNSW(gd.Index):
     (array([ 0,  0, -1]), 1.0)
     """
 
-    links: int = 16
+    links: int | None = None
     ef_construction: int = 32
     ef_search: int = 16
 
@@ -71,6 +76,8 @@ class HNSW(gd.Index):
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
+            if value is None and field.default is None:
+                continue
             if not isinstance(value, numbers.Integral) or value < 2:
                 raise ValueError(f"{field.name} must be a whole number from 2 up, not {value!r}.")
 
@@ -86,16 +93,24 @@ class HNSW(gd.Index):
         view = space.view(gd.PointView)
         if view is None:
             return math.inf
-        searched = max(self.ef_search, need.k) if need.k > self.links else 0
-        return view.points.size * (self.links + searched) * _SECONDS_PER_NEIGHBOUR
+        links = self._links_for(need)
+        searched = max(self.ef_search, need.k) if need.k > links else 0
+        return view.points.size * (links + searched) * _SECONDS_PER_NEIGHBOUR
 
     def build(self, space: gd.Space, need: gd.Need, run: gd.Run) -> gd.Search:
         # Every run of gdbscan imports this package, and only those that use it should load faiss.
         from gdbscan_faiss.graph import Graph
         from gdbscan_faiss.search import GraphSearch, points_of
 
-        graph = Graph(points_of(space), int(self.links), int(self.ef_construction), run)
+        graph = Graph(points_of(space), self._links_for(need), int(self.ef_construction), run)
         search = GraphSearch(space, graph, int(self.ef_search), need.k)
         # A run may build several indexes, as for the groups of `by=`. It reports the worst.
         run.notes["recall"] = min(search.recall(run), run.notes.get("recall", 1.0))
         return search
+
+    def _links_for(self, need: gd.Need) -> int:
+        if self.links is not None:
+            return int(self.links)
+        if not need.k:  # A search by radius may need any number of neighbours.
+            return _MOST_LINKS
+        return min(max(2 * need.k, _FEWEST_LINKS), _MOST_LINKS)

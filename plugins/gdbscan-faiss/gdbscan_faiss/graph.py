@@ -37,6 +37,8 @@ _SAMPLE = 512  # The rows from which the centre and the scale are taken.
 _TREES = 4  # NN-descent starts from the leaves of this many random trees.
 _MOST_ROUNDS = 20
 _SETTLED = 0.4  # It stops after a round that changes the nearest rows of less than this share.
+_THINNING = 5  # The upper layers hold about one row for this many that they leave out.
+_UPPER_LAYERS = "HNSW16,SQfp16"  # In faiss's terms: M is 16, and the points are 16-bit floats.
 # A search that descends from the upper layers keeps this many times as many candidates as one that
 # starts at its own row, to reach a similar recall.
 _DESCENT = 4
@@ -53,8 +55,8 @@ class Graph:
         self._storage = _stored(points, self._scaled, run)
         self._nearest, distances = _nn_descent(self._storage, links, run.workers)
 
-        self._upper_rows = _covering_sample(self._nearest)
-        self._upper = cast(Any, faiss.index_factory(self._storage.d, f"HNSW{links},SQfp16"))
+        self._upper_rows = _covering_sample(self._nearest[:, :_THINNING])
+        self._upper = cast(Any, faiss.index_factory(self._storage.d, _UPPER_LAYERS))
         self._upper.hnsw.efConstruction = ef_construction
         _in_background(run.workers, self._upper.add, self._scaled(points[self._upper_rows]))
         tails, heads = _links_of(self._upper)
@@ -167,7 +169,7 @@ def _nn_descent(storage: faiss.Index, k: int, threads: int) -> tuple[Links, NDAr
 def _covering_sample(nearest: Links) -> Rows:
     """The rows of the upper layers: those that come before all their nearest in a random order.
 
-    That is about one row in k. Unlike a plain sample, it has a row in each group that no link of
+    Unlike a plain sample, this one has a row in each group that no link of
     `nearest` leaves, so the upper layers join all such groups.
     """
     ranks = np.random.default_rng(0).permutation(len(nearest))

@@ -24,6 +24,7 @@ from gdbscan_faiss.graph import NONE, Floats, Graph, Rows
 Mask = NDArray[np.bool_]
 
 _SPARE = 3  # Candidates beyond the k wanted. They show ties, and make up for the graph's rounding.
+_WIDTH = 1.5  # A row has this many first candidates for each one wanted. The rest serve as edges.
 # The bounds on how many nearest rows the first search from a row asks for. The upper one keeps the
 # table of these "first candidates" linear in size.
 _FEWEST_NEAREST = 10
@@ -66,7 +67,7 @@ class GraphSearch(gd.Search):
         self._ef = ef
         self._k = min(max(k, _FEWEST_NEAREST), _MOST_NEAREST)
         # Several steps of a run need each row's first candidates, so they are kept once found.
-        self._width = max(self._k + _SPARE, 1 + graph.links)
+        self._width = max(int(_WIDTH * self._k), 1 + graph.links)
         shape = self.n, self._width
         self._table = _Candidates(np.empty(shape, np.intp), np.empty(shape))
         self._is_in_table = np.zeros(self.n, bool)
@@ -220,6 +221,8 @@ class _Answers(gd.Textbook):
         super().__init__(balls, core, run)
         self._search = search
         self._eps = eps
+        self._has_small_ball = np.zeros(len(self.rows), bool)
+        """Whether the search that decided on a row has seen the whole of its ball."""
 
     def cores(self) -> Mask:
         is_core = np.zeros(len(self.rows), bool)
@@ -231,6 +234,7 @@ class _Answers(gd.Textbook):
         def radii_of(rows: Rows, found: _Candidates) -> Floats:
             """Mark the rows that their candidates make cores. Only the others search further."""
             mark(found.pairs(rows, np.full(len(rows), self._eps)))
+            self._has_small_ball[rows] = found.distances[:, -1] > self._eps
             return np.where(is_core[rows], -np.inf, self._eps)
 
         def search(rows: Rows) -> Iterator[None]:
@@ -243,12 +247,13 @@ class _Answers(gd.Textbook):
     def links(self, is_core: Mask) -> Rows:
         for pairs in self._search.edges(is_core, self._eps, self.run):
             self.clusters.link(pairs.p, pairs.q, is_core)
-        # A core at the rim of a cluster may have only border objects among its first candidates,
-        # and so be cut off in a fragment. The cores of small clusters therefore search in full.
+        # Those edges can miss a thin neck of a cluster, or cut off a fragment at its rim. So the
+        # cores in sparse regions and in small clusters also link over their whole balls.
         roots = self.clusters.roots(self.rows)
-        in_fragments = np.flatnonzero(is_core & (np.bincount(roots)[roots] < _FRAGMENT))
+        is_in_fragment = np.bincount(roots)[roots] < _FRAGMENT
+        listed = np.flatnonzero(is_core & (self._has_small_ball | is_in_fragment))
         near = self.neighborhoods
-        for pairs in self.run.stream(near.neighbors, in_fragments, near.threads):
+        for pairs in self.run.stream(near.neighbors, listed, near.threads):
             self.clusters.link(pairs.p, pairs.q, is_core)
         return self.clusters.roots(self.rows)
 
