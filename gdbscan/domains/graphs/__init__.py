@@ -1,8 +1,11 @@
 """The nodes of one graph as the objects to cluster.
 
-`reading` and `attributes` turn the user's graph into arrays. There are two metrics. That of
-shortest paths is in `paths`, with its index in `path_index` and its kernels in `dijkstra`. SCAN's
-structural similarity is in `structural`, with a quicker pass in `pscan` and a weighted form in
-`cosine`. `communities` and `modularity` serve SCAN without a threshold, and `predicates` has the
-public neighbourhoods.
+| Concept | Files |
+|---|---|
+| From the user's graph to arrays | `reading`, `matrices`, `attributes` |
+| What both metrics share | `nodes` |
+| The metric of shortest paths | `paths`, its index `path_index`, and their search `dijkstra` |
+| SCAN's structural similarity | `structural`, `cosine` for weights, the index `edges`, `pscan` |
+| SCAN without a threshold | `communities`, `modularity` |
+| The public neighbourhoods | `predicates` |
 """

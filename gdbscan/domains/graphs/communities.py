@@ -9,6 +9,8 @@
    one gives smaller communities. Several are tried. The best is the one whose communities give the
    shortest description of the graph under a planted partition model.
 3. Nodes that are only weakly tied to their community become noise, as SCAN's hubs and outliers.
+
+A `Network` is a graph with integer weights, and a node's *strength* is the weight of its edges.
 """
 
 import math
@@ -20,7 +22,7 @@ from gdbscan.arrays import Array, Floats, Mask, Rows, batches, pack, ranks
 from gdbscan.data.graph import Graph
 from gdbscan.domains.graphs.modularity import Network, aggregate, louvain, move_nodes, sums_by_node
 from gdbscan.engine.gdbscan import NOISE
-from gdbscan.runtime.jit import tiered
+from gdbscan.runtime.jit import borrowing, tiered
 from gdbscan.runtime.run import Run
 
 _STEP = math.sqrt(2)  # Resolutions that differ by a smaller factor are not told apart.
@@ -29,17 +31,12 @@ _DECISIVE = math.log(100)  # Odds of 100 to 1, as a difference of description le
 
 
 def find_communities(
-    graph: Graph,
-    similarity: Floats,
-    weights: Floats | None,
-    min_samples: float,
-    run: Run,
-    rank: Rows | None = None,
+    graph: Graph, similarity: Floats, rank: Rows, min_samples: float, run: Run
 ) -> tuple[Rows, Mask]:
     """The label of each node, and whether it is a core. Clusters are numbered by their first core.
 
-    `similarity` and `weights` have a value for each entry of `graph.heads`. `rank` is each node's
-    place in the order of names, which breaks ties.
+    `similarity` has a value for each entry of `graph.heads`. So has `graph.lengths`, if the edges
+    have weights. `rank` is each node's place in the order of names, which breaks ties.
     """
     if not len(graph.heads):
         return np.full(graph.n, NOISE), np.zeros(graph.n, bool)
@@ -47,20 +44,22 @@ def find_communities(
         similar = Network.of(graph, similarity, rank)
         groups = move_nodes(similar, 1.0, similar.singletons())
 
-        # From here on, the nodes of a group are numbered consecutively, which spares cache misses.
+        # In `network`, node u is `place[u]`. Each group is consecutive, which spares cache misses.
         place = ranks(np.argsort(pack(groups, similar.singletons())))
-        network = aggregate(Network.of(graph, weights, place), place)
+        network = aggregate(Network.of(graph, graph.lengths, place), place)
         labels = np.sort(groups)
         if not _are_separated(similar, groups):
             labels = _best_partition(network, labels)
         is_member, is_core = _members_and_cores(network, labels, min_samples)
+    return _numbered(labels[place], is_member[place], is_core[place]), is_core[place]
 
-    # Go back to the graph's numbering of nodes. A community without a core becomes noise.
-    labels = labels[place]
-    kept, first_core = np.unique(labels[is_core[place]], return_index=True)
-    numbers = np.full(graph.n, NOISE)
+
+def _numbered(labels: Rows, is_member: Mask, is_core: Mask) -> Rows:
+    """The members' labels, renumbered by first core. A community without a core becomes noise."""
+    kept, first_core = np.unique(labels[is_core], return_index=True)
+    numbers = np.full(len(labels), NOISE)
     numbers[kept] = ranks(np.argsort(first_core))
-    return np.where(is_member[place], numbers[labels], NOISE), is_core[place]
+    return np.where(is_member, numbers[labels], NOISE)
 
 
 def _are_separated(similar: Network, groups: Rows) -> bool:
@@ -195,7 +194,7 @@ def _members_and_cores(network: Network, labels: Rows, min_samples: float) -> tu
     A core has `min_samples - 1` edges into its community, and at least one, as `_count_inside`
     counts them. Any other member has two such edges, one of them to a core.
     """
-    indptr, heads, _, _, _ = network
+    indptr, heads = network.indptr, network.heads
     nodes = np.arange(len(labels))
     parts = [nodes[batch] for batch in batches(np.diff(indptr))]
     scratch = np.zeros(len(labels), np.int64)
@@ -222,30 +221,37 @@ def _count_inside(
     `heads` comes first because `tiered` judges by the first argument's length when to compile.
     `weight_to` is scratch space, with a 0 for each label.
     """
-    indptr, _, weights, _, _ = network
+    indptr, weights = network.indptr, network.weights
     inside = np.zeros(len(nodes), np.intp)
     for i, u in enumerate(nodes):
         edges = range(indptr[u], indptr[u + 1])
         leaves = 0
         for e in edges:
-            leaves += int(indptr[heads[e] + 1] - indptr[heads[e]] == 1)
+            leaves += int(_is_leaf(indptr, heads[e]))
         is_star = 2 * leaves > len(edges)
+        skips_leaves = leaves > 0 and not is_star
 
-        count = total = rival = 0
+        n_edges = total_weight = rival_weight = 0
         for e in edges:
             v = heads[e]
-            if leaves and not is_star and indptr[v + 1] - indptr[v] == 1:
+            if skips_leaves and _is_leaf(indptr, v):
                 continue
-            count += 1
-            total += weights[e]
+            n_edges += 1
+            total_weight += weights[e]
             weight_to[labels[v]] += weights[e]
             if labels[v] == labels[u]:
                 inside[i] += 1
             else:
-                rival = max(rival, weight_to[labels[v]])
-        if count and weight_to[labels[u]] - rival < total // count:
+                rival_weight = max(rival_weight, weight_to[labels[v]])
+        lead = weight_to[labels[u]] - rival_weight
+        if n_edges and lead < total_weight // n_edges:
             inside[i] = 0
 
         for e in edges:
             weight_to[labels[heads[e]]] = 0
     return inside
+
+
+@borrowing
+def _is_leaf(indptr: Rows, u: int) -> bool:
+    return indptr[u + 1] - indptr[u] == 1  # type: ignore[no-any-return]

@@ -24,7 +24,10 @@ _HEAVIEST = 2**30  # The heaviest edge is scaled to this. A sum of 2**33 of them
 
 
 class Network(NamedTuple):
-    """A `Graph` with positive integer weights, whose nodes may stand for whole communities."""
+    """A graph with positive integer weights, whose nodes may stand for whole communities.
+
+    Node u has the edges `indptr[u] : indptr[u + 1]`, which lead to `heads`.
+    """
 
     indptr: Rows
     heads: Array
@@ -102,16 +105,16 @@ def move_nodes(network: Network, resolution: float, labels: Rows) -> Rows:
 
 def aggregate(network: Network, labels: Rows) -> Network:
     """The network with a node for each community."""
-    indptr, heads, weights, _, _ = network
+    indptr, heads, weights = network.indptr, network.heads, network.weights
     count = labels.max() + 1
     members = np.argsort(labels)
     degrees = np.zeros(count, np.intp)
     new_heads = np.empty_like(heads)
     new_weights = np.empty_like(weights)
     entry_of = np.full(count, -1)
+    new = degrees, new_heads, new_weights
     size = 0
     for batch in batches(np.diff(indptr)[members]):
-        new = (degrees, new_heads, new_weights)
         size = _merge_edges(heads, indptr, weights, members[batch], labels, entry_of, size, *new)
     strengths = network.volumes(labels)[:count]
     order = np.arange(count)
@@ -121,7 +124,7 @@ def aggregate(network: Network, labels: Rows) -> Network:
 
 
 @jitable
-def entries(indptr: Rows, u: int) -> range:
+def _entries(indptr: Rows, u: int) -> range:
     """The positions of a node's edges. Unsigned indices spare numba's test for negative ones."""
     return range(np.uintp(indptr[u]), np.uintp(indptr[u + 1]))
 
@@ -145,13 +148,13 @@ def _sweep(
     and the labels that it touches. `heads` comes first because `tiered` judges by the first
     argument's length when to compile.
     """
-    indptr, _, weights, strengths, _ = network
+    indptr, weights, strengths = network.indptr, network.weights, network.strengths
     for u in nodes:
         if not is_pending[u]:
             continue
         is_pending[u] = False
         count = 0
-        for e in entries(indptr, u):
+        for e in _entries(indptr, u):
             label = labels[np.uint32(heads[e])]
             # Every label is written, and the next overwrites a repeat. This spares a branch.
             adjacent[count] = label
@@ -174,7 +177,7 @@ def _sweep(
 
         if best != own:
             labels[u] = best
-            for e in entries(indptr, u):
+            for e in _entries(indptr, u):
                 is_pending[heads[e]] |= labels[np.uint32(heads[e])] != best
 
 
@@ -200,7 +203,7 @@ def _merge_edges(
     for u in members:
         own = labels[u]
         first = size - degrees[own]
-        for e in entries(indptr, u):
+        for e in _entries(indptr, u):
             label = labels[np.uint32(heads[e])]
             if label == own:
                 continue

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from gdbscan.arrays import Rows
+from gdbscan.arrays import Rows, ranks
 from gdbscan.data.graph import Graph
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import Measure, Space, V
@@ -68,3 +68,11 @@ class NodeSpace(Space, ABC):
         q = self._sorted_nodes.searchsorted(pairs.q)
         is_row = self._sorted_nodes[q] == pairs.q
         return Pairs(p, q, pairs.distance).where(is_row).renumbered(self._rows_by_node)
+
+
+def ranks_by_name(nodes: list[Any]) -> Rows:
+    """The place of each node in sorted order, or its row if the nodes cannot be compared."""
+    try:
+        return ranks(sorted(range(len(nodes)), key=nodes.__getitem__))
+    except (TypeError, ValueError):
+        return np.arange(len(nodes))

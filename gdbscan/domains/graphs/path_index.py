@@ -1,11 +1,15 @@
 """The index "dijkstra", which finds the neighbours of a graph's nodes under shortest paths.
 
-It builds nothing, and searches the graph from each node as far as is needed. `_PathSearch` answers
-the general queries. `_Voronoi` answers DBSCAN's three questions (which nodes are cores, which cores
-are linked, and which cores each other node is near) without listing the neighbours of any core.
+It builds nothing, and searches the graph from each node as far as is needed. A node's *ball* is the
+nodes within the radius of it. `_PathSearch` answers the general queries. `_Voronoi` answers
+DBSCAN's three questions (which nodes are cores, which cores are linked, and which cores each other
+node is near) without listing the ball of any core.
 
 A sum of edge lengths depends a little on its order. The space's `rounding` and `margin` bound that
 error, and results within it of the radius are measured again.
+
+The two kernels work in steps, as `dijkstra.run_kernel` asks: each starts at item `i`, stops after
+about `budget` steps, and returns the next item, its steps and its results.
 """
 
 import functools
@@ -15,15 +19,18 @@ import numpy as np
 
 from gdbscan.arrays import Floats, Mask, Rows, run_starts
 from gdbscan.domains.graphs import dijkstra
+from gdbscan.domains.graphs.dijkstra import Limits, PairArrays, Quota, WeightedGraph
 from gdbscan.domains.graphs.paths import PathSpace
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.textbook import Textbook
+from gdbscan.engine.union_find import union
 from gdbscan.pairs import PairBuffer, Pairs, kth_distances
 from gdbscan.protocols.cores import Answers, Cores
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import policy, rates
+from gdbscan.runtime.jit import kernel
 from gdbscan.runtime.run import Run
 
 _NEIGHBORS_PER_NODE = 10  # A guess, for the estimate of cost.
@@ -54,9 +61,10 @@ class _PathSearch(Search):
         return map(self.space.as_rows, self.space.balls(self.space.nodes[rows], eps))
 
     def nearest(self, rows: Rows, k: int, eps: float, ties: bool = True) -> Iterator[Pairs]:
-        for found in self.space.balls(self.space.nodes[rows], eps, self._rows_at_node, k, ties):
+        # With a margin, a node that nearly ties may prove the nearer one from its other end.
+        k_rows = Quota(self._rows_at_node, int(k), ties or self.space.margin > 0)
+        for found in self.space.balls(self.space.nodes[rows], eps, k_rows):
             pairs = self.space.as_rows(found)
-            # With a margin, the search has also settled nodes that only nearly tie.
             yield pairs.nearest(k) if self.space.margin else pairs
 
     def kth_distances(self, k: int, eps: float, run: Run) -> Floats:
@@ -73,29 +81,31 @@ class _PathSearch(Search):
         space = self.space
         if not space.is_whole:
             return None
-        is_core = core < np.inf
-        # A path ties with one of its halves if the other is so tiny that rounding loses it. What
-        # counts as tiny follows from a bound on the longest path that the forest can need.
-        tiny = -1.0
-        if ties:
-            longest_edge = space.weighted.lengths.max(initial=0)
-            longest_path = core.max(initial=0, where=is_core)
-            longest_path += longest_edge * (1 + np.count_nonzero(~is_core))
-            tiny = space.rounding * min(longest_path, eps)
+        tiny = self._lost_in_rounding(core, eps) if ties else -1.0
+        limits = Limits(float(eps), core_distances=core, tiny=float(tiny))
+        quota = Quota.unreachable(space.n)
 
         def search(rows: Rows) -> Iterator[Pairs]:
-            found = dijkstra.run_kernel(
-                dijkstra.skeleton, len(rows), space.weighted, rows, float(eps), core, tiny
-            )
-            return map(Pairs._make, found)
+            return (pairs.where(pairs.p != pairs.q) for pairs in space.search(rows, limits, quota))
 
-        return run.stream(search, np.flatnonzero(is_core), threads=True)
+        return run.stream(search, np.flatnonzero(core < np.inf), threads=True)
 
     def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
         """`_Voronoi` if all nodes are rows and the core test adds up weights, or else None."""
         if isinstance(core, Additive) and self.space.is_whole:
             return _Voronoi(balls, core, run, self.space, eps)
         return None
+
+    def _lost_in_rounding(self, core: Floats, eps: float) -> float:
+        """The longest part of a forest's path that may add nothing to its sum.
+
+        Such a path ties with the rest of itself, and so must not be pruned if ties matter.
+        """
+        is_core = core < np.inf
+        longest_edge = self.space.weighted.lengths.max(initial=0)
+        longest_path = core.max(initial=0, where=is_core)
+        longest_path += longest_edge * (1 + np.count_nonzero(~is_core))
+        return float(self.space.rounding * min(longest_path, eps))
 
     @functools.cached_property
     def _rows_at_node(self) -> Rows:
@@ -122,14 +132,16 @@ class _Voronoi(Textbook):
     ) -> None:
         super().__init__(balls, core, run)
         self._space = space
-        self._eps = eps
+        self._eps = float(eps)
+        self._surely_within = self._eps * (1 - space.rounding)
+        self._possibly_within = self._eps * (1 + space.rounding)
         self._non_core_balls = PairBuffer(policy.budget(space.n))
 
     def cores(self) -> Mask:
         """Which nodes are cores. The other nodes' balls are kept, as far as memory allows."""
         is_core = np.zeros(len(self.rows), bool)
         if not self.core.is_out_of_reach:  # Otherwise even all nodes together weigh too little.
-            for pairs in self._mark_cores(is_core):
+            for pairs in self._search_unmarked(is_core):
                 self._non_core_balls.add(pairs)
         return is_core
 
@@ -137,35 +149,10 @@ class _Voronoi(Textbook):
         """Link the cores of adjacent cells, and return each node's root in `clusters`."""
         if not is_core.any():
             return self.rows
-        nearest_core = self.rows.copy()
-        to_core = np.where(is_core, 0, np.nan)
-        for pairs in self._cores_in_reach(is_core):
-            nearest = pairs.where(run_starts(pairs.p))
-            nearest_core[nearest.p] = nearest.q
-            to_core[nearest.p] = nearest.distance
-
-        surely_within = self._eps * (1 - self._space.rounding)
-        possibly_within = self._eps * (1 + self._space.rounding)
-        doubtful_edges = dijkstra.run_kernel(
-            dijkstra.link_cells,
-            len(self.rows),
-            self._space.weighted,
-            nearest_core,
-            to_core,
-            surely_within,
-            possibly_within,
-            self.clusters.parent,
-            self.clusters.size,
-        )
-        p, q = map(np.concatenate, zip(*doubtful_edges, strict=True))
-
-        # Where rounding could matter, the cores nearby are asked for their whole balls.
-        apart = self.clusters.roots(nearest_core[p]) != self.clusters.roots(nearest_core[q])
-        is_nearby = np.zeros_like(is_core)
-        for pairs in self._balls(np.unique(p[apart]), possibly_within):
-            is_nearby[pairs.q] = True
-        for pairs in self._balls(np.flatnonzero(is_nearby & is_core), self._eps):
-            self.clusters.link(pairs.p, pairs.q, is_core)
+        nearest_core, to_core = self._cells(is_core)
+        p, q = self._link_adjacent_cells(nearest_core, to_core)
+        are_apart = self.clusters.roots(nearest_core[p]) != self.clusters.roots(nearest_core[q])
+        self._link_cores_around(np.unique(p[are_apart]), is_core)
         return self.clusters.roots(self.rows)
 
     def borders(self, is_core: Mask) -> Iterator[Pairs]:
@@ -174,20 +161,55 @@ class _Voronoi(Textbook):
             # With a margin, a sum from one end may not be the distance, so it is left out.
             yield Pairs(pairs.p, pairs.q) if self._space.margin else pairs
 
+    def _cells(self, is_core: Mask) -> tuple[Rows, Floats]:
+        """Each node's nearest core and its distance from that, which is NaN if none is in reach."""
+        nearest_core = self.rows.copy()
+        to_core = np.where(is_core, 0, np.nan)
+        for pairs in self._cores_in_reach(is_core):
+            nearest = pairs.where(run_starts(pairs.p))
+            nearest_core[nearest.p] = nearest.q
+            to_core[nearest.p] = nearest.distance
+        return nearest_core, to_core
+
+    def _link_adjacent_cells(self, nearest_core: Rows, to_core: Floats) -> tuple[Rows, Rows]:
+        """Link the cores across each edge, and return the edges that rounding leaves in doubt."""
+        blocks = dijkstra.run_kernel(
+            _link_cells,
+            len(self.rows),
+            self._space.weighted,
+            nearest_core,
+            to_core,
+            self._surely_within,
+            self._possibly_within,
+            self.clusters.parent,
+            self.clusters.size,
+        )
+        p, q = zip(*blocks, strict=True)
+        return np.concatenate(p), np.concatenate(q)
+
+    def _link_cores_around(self, nodes: Rows, is_core: Mask) -> None:
+        """Link each core near these nodes with all cores in its ball, by exact distances."""
+        is_nearby = np.zeros_like(is_core)
+        for pairs in self._balls(nodes, self._possibly_within):
+            is_nearby[pairs.q] = True
+        for pairs in self._balls(np.flatnonzero(is_nearby & is_core), self._eps):
+            self.clusters.link(pairs.p, pairs.q, is_core)
+
     def _cores_in_reach(self, is_core: Mask) -> Iterator[Pairs]:
         """The cores in the ball of each other node, nearest first but for rounding."""
         kept = self._non_core_balls
-        for pairs in self._mark_cores(is_core) if kept.overflowed else kept.blocks:
-            yield pairs.where(is_core[pairs.q] & ~is_core[pairs.p])
+        balls = self._search_unmarked(is_core) if kept.overflowed else kept.blocks
+        return (pairs.where(is_core[pairs.q] & ~is_core[pairs.p]) for pairs in balls)
 
-    def _mark_cores(self, is_core: Mask) -> Iterator[Pairs]:
-        """Mark the cores, and yield the balls of all other nodes."""
-        space = self._space
-        arguments = self._eps, self.core.weights, self.core.threshold, space.rounding, is_core
+    def _search_unmarked(self, is_core: Mask) -> Iterator[Pairs]:
+        """Search from each node not yet marked in `is_core`. Mark it, or else yield its ball."""
+        limits = Limits(self._possibly_within)
+        quota = Quota(self.core.weights, int(self.core.threshold), with_ties=False)
+        arguments = limits, quota, self._eps, self._surely_within, is_core
 
-        def search(rows: Rows) -> Iterator[dijkstra.PairArrays]:
+        def search(rows: Rows) -> Iterator[PairArrays]:
             return dijkstra.run_kernel(
-                dijkstra.mark_cores, len(rows), space.weighted, rows, *arguments
+                _mark_cores, len(rows), self._space.weighted, rows, *arguments
             )
 
         # A ball with a distance just past eps is left out at first, and measured exactly below.
@@ -202,3 +224,78 @@ class _Voronoi(Textbook):
 
     def _balls(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         return self.run.stream(functools.partial(self._space.balls, eps=eps), rows, threads=True)
+
+
+@kernel
+def _mark_cores(
+    i: int,
+    budget: int,
+    graph: WeightedGraph,
+    sources: Rows,
+    limits: Limits,
+    quota: Quota,
+    eps: float,
+    surely_within: float,
+    is_core: Mask,
+) -> tuple[int, int, PairArrays]:
+    """Mark the sources that meet the quota within eps, and return the others' balls.
+
+    Distances are summed from the source only. Threads share `is_core`, since a mark that comes late
+    costs only time.
+    """
+    tree = dijkstra.new_tree(graph)
+    p, q, distance = dijkstra.new_pairs(budget + len(is_core))
+    size = steps = 0
+    while i < len(sources) and steps < budget:
+        source = sources[i]
+        i += 1
+        if is_core[source]:
+            continue
+        count, work, has_enough = dijkstra.search(tree, graph, source, limits, quota)
+        steps += work
+        core_distance = tree.distance[count - 1]
+        if has_enough and core_distance <= eps:
+            is_core[source] = True
+            # A node close by reaches the same weight through the source, so it is a core too.
+            for s in range(count):
+                if tree.distance[s] + core_distance > surely_within:
+                    break
+                is_core[tree.node[s]] = True
+        else:
+            for s in range(count):
+                p[size], q[size], distance[size] = source, tree.node[s], tree.distance[s]
+                size += 1
+    return i, steps, (p[:size], q[:size], distance[:size])
+
+
+@kernel
+def _link_cells(
+    i: int,
+    budget: int,
+    graph: WeightedGraph,
+    nearest_core: Rows,
+    to_core: Floats,
+    surely_within: float,
+    possibly_within: float,
+    parent: Rows,
+    size: Rows,
+) -> tuple[int, int, tuple[Rows, Rows]]:
+    """Link the nearest cores of each edge's ends if the path between them is surely short enough.
+
+    `parent` and `size` are the arrays of the union-find. The result is the edges whose path is only
+    possibly short enough.
+    """
+    indptr, heads, lengths = graph
+    p, q, _ = dijkstra.new_pairs(budget + len(nearest_core))
+    doubtful = steps = 0
+    while i < len(nearest_core) and steps < budget:
+        for e in range(indptr[i], indptr[i + 1]):
+            path = to_core[i] + lengths[e] + to_core[heads[e]]
+            if i < heads[e] and path <= surely_within:
+                union(parent, size, nearest_core[i], nearest_core[heads[e]])
+            elif i < heads[e] and path <= possibly_within:
+                p[doubtful], q[doubtful] = i, heads[e]
+                doubtful += 1
+        steps += indptr[i + 1] - indptr[i]
+        i += 1
+    return i, steps, (p[:doubtful].copy(), q[:doubtful].copy())

@@ -18,6 +18,7 @@ from gdbscan.checks import brief
 from gdbscan.data import Data
 from gdbscan.data.graph import AUTO, Graph
 from gdbscan.domains.graphs import dijkstra
+from gdbscan.domains.graphs.dijkstra import Limits, Quota
 from gdbscan.domains.graphs.nodes import NodeMeasure, NodeSpace
 from gdbscan.domains.graphs.reading import read_graph
 from gdbscan.pairs import Pairs
@@ -90,9 +91,8 @@ class PathSpace(NodeSpace):
         asked = Pairs(np.where(swap, q, p), np.where(swap, p, q)).renumbered(self.nodes)
         distinct, which = np.unique(asked.keys(), return_inverse=True)
         sources, targets = unpack(distinct)
-        radius = cutoff * (1 + self.margin)
         parts = dijkstra.run_kernel(
-            dijkstra.between, len(distinct), self.weighted, sources, targets, radius, self.margin
+            dijkstra.between, len(distinct), self.weighted, sources, targets, self._limits(cutoff)
         )
         return np.concatenate([np.empty(0), *parts])[which]
 
@@ -104,15 +104,17 @@ class PathSpace(NodeSpace):
         self.calls.value += len(p)
         u, v = self.nodes[p], self.nodes[q]
         through_hub = hubs.shortest_through(u, v)
+        # Summed from a hub, a length may round otherwise than from the path's ends.
         is_near = np.asarray(through_hub * (1 + self.rounding) <= eps)
-        # Summed from a hub, a length may round otherwise than from the path's ends. So a length
-        # within rounding of eps is settled by a path of two edges, or else by a full search.
-        in_doubt = ~is_near & (through_hub * (1 - self.rounding) <= eps)
-        if in_doubt.any():
-            is_near[in_doubt] = hubs.shortest_of_two_edges(u[in_doubt], v[in_doubt]) <= eps
-            in_doubt &= ~is_near
-            is_near[in_doubt] = self.measure(p[in_doubt], q[in_doubt], eps) <= eps
-        rest = ~is_near & ~in_doubt
+        may_be_near = through_hub * (1 - self.rounding) <= eps
+
+        doubtful = np.flatnonzero(may_be_near & ~is_near)
+        if len(doubtful):
+            is_near[doubtful] = hubs.shortest_of_two_edges(u[doubtful], v[doubtful]) <= eps
+            doubtful = doubtful[~is_near[doubtful]]
+            is_near[doubtful] = self.measure(p[doubtful], q[doubtful], eps) <= eps
+
+        rest = np.flatnonzero(~may_be_near)
         is_near[rest] = hubs.without_hubs.measure(u[rest], v[rest], eps) <= eps
         return is_near
 
@@ -141,26 +143,22 @@ class PathSpace(NodeSpace):
         # A search crosses its whole ball in the graph, however few of those nodes are rows.
         return self.share(eps) * self.n / _NODES_PER_TEST
 
-    def balls(
-        self,
-        sources: Rows,
-        eps: float,
-        weights: Rows | None = None,
-        enough: int = 1,
-        ties: bool = True,
-    ) -> Iterator[Pairs]:
-        """The nodes within eps of these nodes.
-
-        With `weights`, a ball goes only as far as it takes to weigh `enough`. Without `ties`, it
-        may leave out nodes at its very edge.
-        """
-        if weights is None:
-            weights = np.zeros(self.graph.n, np.intp)
-        tie_margin = self.margin if ties or self.margin else dijkstra.NO_TIES
-        arguments = sources, eps * (1 + self.margin), weights, enough, tie_margin, self.margin
-        for found in dijkstra.run_kernel(dijkstra.balls, len(sources), self.weighted, *arguments):
-            pairs = Pairs(*found)
+    def balls(self, sources: Rows, eps: float, quota: Quota | None = None) -> Iterator[Pairs]:
+        """The nodes within eps of these nodes. With a quota, only the nearest that meet it."""
+        quota = quota or Quota.unreachable(self.graph.n)
+        for pairs in self.search(sources, self._limits(eps), quota):
             yield pairs.within(eps) if self.margin else pairs
+
+    def search(self, sources: Rows, limits: Limits, quota: Quota) -> Iterator[Pairs]:
+        """All nodes that Dijkstra's algorithm settles from these nodes."""
+        blocks = dijkstra.run_kernel(
+            dijkstra.balls, len(sources), self.weighted, sources, limits, quota
+        )
+        return (Pairs(*block) for block in blocks)
+
+    def _limits(self, eps: float) -> Limits:
+        """The limits that take in each path whose sum from either end is within eps."""
+        return Limits(float(eps) * (1 + self.margin), self.margin)
 
     def _hub_table(self, eps: float) -> "_HubTable | None":
         """The table for this radius, or None if the graph has no hubs."""
@@ -183,12 +181,10 @@ class _HubTable:
         self._graph = space.weighted
         self._hubs = hubs
         self._distances = np.full((len(hubs), graph.n), np.nan)
-        no_weights = np.zeros(graph.n, np.intp)
+        quota = Quota.unreachable(graph.n)
         for row, hub in zip(self._distances, hubs, strict=True):
-            # With no weights, a search never has enough. With no margins, it sums from the hub.
-            arguments = np.array([hub]), radius, no_weights, 1, 0.0, 0.0
-            for _, nodes, found in dijkstra.run_kernel(dijkstra.balls, 1, self._graph, *arguments):
-                row[nodes] = found
+            for pairs in space.search(np.array([hub]), Limits(float(radius)), quota):
+                row[pairs.q] = pairs.distance
 
         is_hub = np.zeros(graph.n, bool)
         is_hub[hubs] = True

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
+from gdbscan.domains.graphs.edges import Edges
 from gdbscan.domains.graphs.path_index import Dijkstra
 from gdbscan.domains.graphs.paths import ShortestPath
 from gdbscan.domains.graphs.predicates import Adjacent, Structural
-from gdbscan.domains.graphs.structural import Edges, StructuralDistance
+from gdbscan.domains.graphs.structural import StructuralDistance
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.protocols.hooks import hookimpl
 from gdbscan.protocols.indexes import Index

@@ -13,9 +13,11 @@ from gdbscan import checks
 from gdbscan.arrays import Mask, Rows
 from gdbscan.data import Data
 from gdbscan.domains.graphs.communities import find_communities
+from gdbscan.domains.graphs.edges import edge_similarities
+from gdbscan.domains.graphs.nodes import ranks_by_name
 from gdbscan.domains.graphs.paths import PathSpace
 from gdbscan.domains.graphs.reading import read_graph, read_passing
-from gdbscan.domains.graphs.structural import StructuralDistance, StructuralSpace, ranks_by_name
+from gdbscan.domains.graphs.structural import StructuralDistance, StructuralSpace
 from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.measures import in_run
 from gdbscan.predicates.neighborhood import Neighborhood
@@ -143,7 +145,7 @@ class Structural(_OnEdges, FindsCommunities):
         space = bound.space.view(StructuralSpace)
         assert space is not None
         with run.step("similarities"):
-            similarity = space.edge_similarities(run)
-        graph = space.graph
-        rank = ranks_by_name(data.objects)
-        return find_communities(graph, similarity, graph.lengths, min_samples, run, rank)
+            similarity = edge_similarities(space, run)
+        return find_communities(
+            space.graph, similarity, ranks_by_name(data.objects), min_samples, run
+        )

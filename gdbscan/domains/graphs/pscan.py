@@ -1,8 +1,8 @@
 """SCAN's pass over the edges of a large graph, in one kernel that tests, counts and links them.
 
-`structural.py` defines the similarity, and hands DBSCAN's questions to `EdgePass`. An edge is
-*similar* if its ends have enough common neighbours. It then adds to the total of both ends, and
-links them if both are cores by then. A node's *size* is its degree plus 1.
+`structural.py` defines the similarity, and `edges.py` hands DBSCAN's questions to `EdgePass`. An
+edge is *similar* if its ends have enough common neighbours. It then adds to the total of both ends,
+and links them if both are cores by then. A node's *size* is its degree plus 1.
 
 The edges go through three steps, in batches of up to a few hundred:
 
@@ -28,10 +28,10 @@ from numba import types
 from numba.core import cgutils
 
 from gdbscan.arrays import Array, Mask, Rows
+from gdbscan.domains.graphs.edges import is_candidate
 from gdbscan.domains.graphs.structural import (
     StructuralSpace,
     count_marked,
-    is_candidate,
     mark_neighbors,
     similarity_floor,
 )
@@ -122,10 +122,11 @@ class EdgePass(OnePass):
             yield unlinked
 
     def unlinked(self) -> None:
-        """None, which says that there is no full list of the similar edges outside the cores.
+        """Unlike `OnePass`, it has no full list of the similar edges outside the cores.
 
         The edges between nodes that are too small to be cores have not been tested.
         """
+        return None
 
     def _signed_nodes(self, parts: list[slice], lines: int) -> _Nodes:
         indptr, heads, _ = self._space.graph
@@ -150,14 +151,15 @@ def _signature_lines(space: StructuralSpace, limits: _Limits) -> int:
     mean_degree = len(space.graph.heads) // space.n
     if mean_degree < _LEAST_MEAN_DEGREE:
         return 0
-    sizes, sampled = space.sizes, space.graph.sampled_edges()
-    u, v, _ = sampled
-    u, v, _ = sampled.where(is_candidate(u, v, sizes[u], sizes[v], limits.ratio))
-    fails = space.measure(u, v, limits.eps) > limits.eps
-    if np.count_nonzero(fails) <= _WORTH_SCREENING * len(fails):
+    edges, sizes = space.graph.sampled_edges(), space.sizes
+    is_listed = is_candidate(edges.p, edges.q, sizes[edges.p], sizes[edges.q], limits.ratio)
+    candidates = edges.where(is_listed)
+    failing = candidates.where(space.measure(candidates.p, candidates.q, limits.eps) > limits.eps)
+    if failing.size <= _WORTH_SCREENING * candidates.size:
         return 0
-    products = np.sort(sizes[u[fails]].astype(float) * sizes[v[fails]])
-    bits = 2 * math.sqrt(products[len(products) * 3 // 4]) / limits.floor
+    products = np.sort(sizes[failing.p].astype(float) * sizes[failing.q])
+    upper_quartile = products[len(products) * 3 // 4]
+    bits = 2 * math.sqrt(upper_quartile) / limits.floor
     return min(math.ceil(bits / (64 * _LINE_WORDS)), mean_degree // _ENTRIES_PER_LINE)
 
 
@@ -175,8 +177,10 @@ def _sign(start: int, stop: int, indptr: Rows, heads: Array, signatures: Array) 
 def _set_bit(signatures: Array, u: int, v: np.uint32) -> None:
     """Add the node v to the signature of u. A product scales its 32-bit hash to the width."""
     hashed = np.uint64(np.uint32(v * np.uint32(_GOLDEN)))
-    bit = hashed * np.uint64(64 * signatures.shape[1]) >> np.uint64(32)
-    signatures[u, bit >> np.uint64(6)] |= np.uint64(1) << (bit & np.uint64(63))
+    width = np.uint64(64 * signatures.shape[1])
+    bit = (hashed * width) >> np.uint64(32)
+    word, bit_in_word = bit // np.uint64(64), bit % np.uint64(64)
+    signatures[u, word] |= np.uint64(1) << bit_in_word
 
 
 @kernel
@@ -228,8 +232,9 @@ def _list_candidates(
                 v = np.uint32(heads[e])
                 edges[end, 0] = u
                 edges[end, 1] = v
-                fits = is_candidate(u, v, size, sizes[v], limits.ratio)
-                end += np.uintp(fits & (parent[v] != root))
+                may_be_similar = is_candidate(u, v, size, sizes[v], limits.ratio)
+                may_be_unlinked = parent[v] != root
+                end += np.uintp(may_be_similar & may_be_unlinked)
         u += 1
     return u, np.intp(end)  # type: ignore[return-value]
 
@@ -242,9 +247,10 @@ def _screen(nodes: _Nodes, ratio: float, edges: Array, first: int, last: int) ->
     for i in range(np.uintp(first), np.uintp(last)):
         u, v = edges[i, 0], edges[i, 1]
         most_common = float(sizes[v] - _bits_only_in(signatures, v, u))
+        may_be_similar = most_common * most_common >= ratio * sizes[u] * sizes[v]
         edges[end, 0] = u
         edges[end, 1] = v
-        end += np.uintp(most_common * most_common >= ratio * sizes[u] * sizes[v])
+        end += np.uintp(may_be_similar)
     return np.intp(end)  # type: ignore[return-value]
 
 
@@ -267,10 +273,7 @@ def _count_and_link(
                 mark_neighbors(marks, indptr, heads, marked, 0)
             mark_neighbors(marks, indptr, heads, u, 1)
             marked = u
-        scale = math.sqrt(sizes[u] * sizes[v])
-        needed = math.ceil(limits.floor * scale)
-        # `floor` is a little low, so ask for one more if that count's distance is still past eps.
-        needed += 1 - needed / scale > limits.eps
+        needed = _least_common(sizes[u], sizes[v], limits)
         if count_marked(marks, indptr, heads, v, needed, needed) < needed:
             continue
         add_weight(totals, is_core, weights[v], threshold, u)
@@ -284,6 +287,15 @@ def _count_and_link(
     if marked >= 0:
         mark_neighbors(marks, indptr, heads, marked, 0)
     return end
+
+
+@borrowing
+def _least_common(size_u: int, size_v: int, limits: _Limits) -> int:
+    """The fewest common neighbours that make two nodes of these sizes similar."""
+    scale = math.sqrt(size_u * size_v)
+    common = math.ceil(limits.floor * scale)
+    is_too_few = 1 - common / scale > limits.eps  # That may be, since `floor` is a little low.
+    return common + is_too_few
 
 
 @borrowing

@@ -1,57 +1,35 @@
-"""The structural similarity of SCAN (Xu, Yuruk, Feng and Schweiger 2007), and its index "edges".
+"""The metric "structural": SCAN's similarity (Xu, Yuruk, Feng and Schweiger 2007).
 
 For adjacent nodes the similarity is `|N[u] & N[v]| / sqrt(|N[u]| * |N[v]|)`, where `N[u]` is `u`
 and all nodes that are adjacent to it. A node's *size* is `|N[u]|`. The distance is 1 minus the
-similarity. Nodes that are not adjacent are never neighbours, so the index only needs to go through
-the edges. `pscan.py` has a quicker pass for a large graph, and `cosine.py` the form with weights.
+similarity, and nodes that are not adjacent are never neighbours. `cosine.py` has the form with
+weights, and `edges.py` the index.
 
-The graph is in CSR form, and lists each edge from both ends. Each listing is an *entry*: node `u`
-has the entries `indptr[u] : indptr[u + 1]`, and `heads` has their far ends. So that each edge is
-tested once, it *belongs* to its end of higher degree.
+The graph is in CSR form: node u is adjacent to `heads[indptr[u] : indptr[u + 1]]`.
 """
 
 import functools
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import (
-    BLOCK,
-    Array,
-    Floats,
-    Mask,
-    Rows,
-    batches,
-    offsets,
-    pack,
-    ranges,
-    ranks,
-    run_starts,
-)
+from gdbscan.arrays import BLOCK, Array, Floats, Mask, Rows, batches, offsets, pack, ranges, ranks
 from gdbscan.checks import brief
 from gdbscan.data import Data
 from gdbscan.data.graph import Graph
 from gdbscan.domains.graphs.cosine import WeightVectors
-from gdbscan.domains.graphs.nodes import NodeMeasure, NodeSpace
+from gdbscan.domains.graphs.nodes import NodeMeasure, NodeSpace, ranks_by_name
 from gdbscan.domains.graphs.reading import read_weighted
-from gdbscan.engine.additive import Additive
-from gdbscan.pairs import Pairs
-from gdbscan.protocols.cores import Answers, Cores
-from gdbscan.protocols.indexes import Index, Need, Search
-from gdbscan.protocols.predicates import Joined, Neighborhoods
-from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import policy, rates
-from gdbscan.runtime.jit import borrowing, jitable, kernel, tiered
+from gdbscan.runtime.jit import borrowing, jitable, kernel
 from gdbscan.runtime.policy import is_small
-from gdbscan.runtime.run import Run
 
 _ROUNDING = 1e-12  # This margin is far more than the rounding error of a similarity.
 _PAIRS_PER_CALL = BLOCK // 8  # Ctrl-C is heard between calls of a kernel.
 _EDGES_PER_CHECK = 16  # A count takes this many edges between two checks of whether it may stop.
-_EDGES_PER_NODE = 10  # This is a guess, for the estimate of cost.
 _WORD_BITS = 64
 
 _KERNELS = "structural", "counts"  # `policy` tracks the wait to compile the counts by this key.
@@ -77,9 +55,9 @@ class StructuralDistance(NodeMeasure):
 
     def bind(self, data: Data) -> "StructuralSpace":
         graph = read_weighted(data, self.weight)
-        return StructuralSpace(
-            graph, None if graph.lengths is None else ranks_by_name(data.objects)
-        )
+        if graph.lengths is None:
+            return StructuralSpace(graph)
+        return StructuralSpace(graph, ranks_by_name(data.objects))
 
 
 class StructuralSpace(NodeSpace):
@@ -89,7 +67,7 @@ class StructuralSpace(NodeSpace):
     end of higher degree: its neighbours are marked once, and the other end's are looked up.
 
     The space may be a subset of the graph. Its methods take rows `p` and `q`, which `self.nodes`
-    turns into nodes `u` and `v`. `as_rows` turns pairs of nodes back.
+    turns into nodes `u` and `v`.
     """
 
     is_ratio = True  # A radius is widened by a rounding error, so that 1 - 0.8 includes 1/5.
@@ -105,50 +83,27 @@ class StructuralSpace(NodeSpace):
         self.uses_kernels = _is_worth_compiling(graph)
         """Whether the graph repays the wait for numba. If not, NumPy gives the same results."""
 
-    def edge_similarities(self, run: Run) -> Floats:
-        """The similarity of the two ends of each entry of the whole graph."""
-        indptr, heads, _ = self.graph
-        mirror = np.empty(len(heads), np.intp)
-        _find_mirrors(heads, indptr, mirror)
-        similarity = np.empty(len(heads))
-
-        # This fills in `similarity`. It yields only because `run.stream` takes a generator.
-        def measure(nodes: Rows) -> Iterator[None]:
-            for batch in batches(self.sizes[nodes], _PAIRS_PER_CALL):
-                first, last = nodes[batch][[0, -1]]
-                u = np.repeat(nodes[batch], self.sizes[first : last + 1] - 1)
-                v = heads[indptr[first] : indptr[last + 1]].astype(np.intp)
-                owned = np.flatnonzero(_belongs_to_first(u, v, self.sizes[u], self.sizes[v]))
-                found = self._similarities(u[owned], v[owned], 0.0, math.inf)
-                entries = owned + indptr[first]
-                similarity[entries] = similarity[mirror[entries]] = found
-                yield None
-
-        for _ in run.stream(measure, np.arange(self.graph.n), threads=True):
-            pass
-        return similarity
-
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         u, v = self.nodes[p], self.nodes[q]
         swap = self.sizes[u] < self.sizes[v]
-        pairs = Pairs(np.where(swap, v, u), np.where(swap, u, v))
-        order = np.argsort(pairs.p)
+        larger, smaller = np.where(swap, v, u), np.where(swap, u, v)
+        order = np.argsort(larger)
+        floor = similarity_floor(cutoff)
         distance = np.empty(len(p))
-        distance[order] = self._distances(pairs.where(order), similarity_floor(cutoff), math.inf)
+        distance[order] = 1 - self.similarities(larger[order], smaller[order], floor)
         return np.where(u == v, 0, distance)
 
     def test(self, p: Rows, q: Rows, eps: float) -> Mask:
-        pairs = Pairs(p, q) if self.is_whole else Pairs(p, q).renumbered(self.nodes)
+        u, v = (p, q) if self.is_whole else (self.nodes[p], self.nodes[q])
         are_in_runs = (p[:-1] <= p[1:]).all()
-        u, v, _ = pairs
-        # Pairs as `candidates` lists them need no sorting, and their counts may stop early.
-        if not (are_in_runs and _belongs_to_first(u, v, self.sizes[u], self.sizes[v]).all()):
+        # Pairs as the index lists them need no sorting, and their counts may stop early.
+        if not (are_in_runs and belongs_to_first(u, v, self.sizes[u], self.sizes[v]).all()):
             return super().test(p, q, eps)
         self.calls.value += len(p)
         floor = similarity_floor(eps)
         # The floor and the ceiling lie just on either side of 1 - eps, so a count stops as soon as
         # the answer is known.
-        return self._distances(pairs, floor, floor + 2 * _ROUNDING) <= eps
+        return 1 - self.similarities(u, v, floor, floor + 2 * _ROUNDING) <= eps
 
     def rank(self, rows: Rows) -> Rows:
         """The order in which these rows win ties."""
@@ -160,41 +115,25 @@ class StructuralSpace(NodeSpace):
         """An upper bound on the fraction of all pairs within eps: those that are adjacent."""
         return len(self.graph.heads) / max(self.graph.n, 1) ** 2
 
-    def candidates(self, rows: Rows, eps: float) -> Iterator[Pairs]:
-        """The edges that belong to these rows, and whose degrees allow a distance within eps."""
-        graph = self.graph
-        nodes = self.nodes[rows]
-        # With weights, the degrees set no bound.
-        ratio = 0.0 if self._vectors else max(similarity_floor(eps), 0.0) ** 2
-        if not self.uses_kernels:
-            for p, q, _ in graph.edges(nodes):
-                is_kept = is_candidate(p, q, self.sizes[p], self.sizes[q], ratio)
-                yield self.as_rows(Pairs(p, q).where(is_kept))
-        else:
-            for batch in batches(self.sizes[nodes], BLOCK // 2):
-                found = _list_candidates(nodes[batch], graph.indptr, graph.heads, self.sizes, ratio)
-                yield self.as_rows(Pairs(*found))
+    def similarities(
+        self, u: Rows, v: Rows, floor: float = 0.0, ceiling: float = math.inf
+    ) -> Floats:
+        """The similarity of each two distinct nodes, or NaN unless they are adjacent.
 
-    def _distances(self, pairs: Pairs, floor: float, ceiling: float) -> Floats:
-        """The distances of pairs of distinct nodes.
-
-        A distance is exact if the similarity lies between the floor and the ceiling. Otherwise the
-        count may stop early, at some value that is also below the floor or above the ceiling.
+        It is exact if it lies between the floor and the ceiling. Otherwise the count may stop
+        early, at some value that is also below the floor or above the ceiling.
         """
-        similarity = np.empty(pairs.size)
-        for start in range(0, pairs.size, _PAIRS_PER_CALL):
+        similarity = np.empty(len(u))
+        for start in range(0, len(u), _PAIRS_PER_CALL):
             part = slice(start, start + _PAIRS_PER_CALL)
-            u, v, _ = pairs.where(part)
-            similarity[part] = self._similarities(u, v, floor, ceiling)
-        return 1 - similarity
+            if self._vectors is None:
+                similarity[part] = self._unweighted(u[part], v[part], floor, ceiling)
+            else:
+                similarity[part] = self._vectors.cosines(u[part], v[part])
+        return similarity
 
-    def _similarities(self, u: Rows, v: Rows, floor: float, ceiling: float) -> Floats:
-        """NaN for nodes that are not adjacent. `_distances` explains the floor and the ceiling."""
-        if self._vectors:
-            return self._vectors.cosines(u, v)
-        # There are three ways to count. A small graph can afford an adjacency matrix of bits. A
-        # larger one takes the kernel if that repays compiling, and else binary searches in NumPy.
-        # Only the kernel stops early.
+    def _unweighted(self, u: Rows, v: Rows, floor: float, ceiling: float) -> Floats:
+        """`similarities` in a graph without weights. Only the kernel stops early."""
         if is_small(self.graph.n):
             common = self._count_common_by_bits(u, v)
         elif self.uses_kernels:
@@ -260,111 +199,9 @@ def _is_worth_compiling(graph: Graph) -> bool:
     return policy.compiles(_KERNELS, graph.n, seconds)
 
 
-def ranks_by_name(nodes: list[Any]) -> Rows:
-    """The place of each node in sorted order, or its row if the nodes cannot be compared."""
-    try:
-        return ranks(sorted(range(len(nodes)), key=nodes.__getitem__))
-    except (TypeError, ValueError):
-        return np.arange(len(nodes))
-
-
-class Edges(Index):
-    """The index for the structural distance: only the two ends of an edge can be neighbours.
-
-    Its searches take the edges from the `StructuralSpace`, but measure in the space that they are
-    given, which may be a wrapper that sends the work to other processes.
-    """
-
-    def refusal(self, space: Space, need: Need) -> str | None:
-        return None if space.view(StructuralSpace) else "it needs the structural distance"
-
-    def cost(self, space: Space, need: Need) -> float:
-        return space.n * _EDGES_PER_NODE * rates.PAIR
-
-    def build(self, space: Space, need: Need, run: Run) -> Search:
-        structure = space.view(StructuralSpace)
-        assert structure is not None
-        if need.k:  # Nearest neighbours will be asked for, and not only balls.
-            return _SortedEdges(space, structure, need.eps, run)
-        return _PrunedEdges(space, structure)
-
-
-class _PrunedEdges(Search):
-    """Tests each edge once, unless the degrees rule it out or its ends are joined already."""
-
-    threads = True
-
-    def __init__(self, space: Space, structure: StructuralSpace) -> None:
-        super().__init__(space)
-        self._structure = structure
-
-    def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
-        structure = self._structure
-        nodes = structure.nodes[rows]
-        for batch in batches(structure.sizes[nodes]):
-            p, q, _ = structure.as_rows(Pairs.concatenate(structure.graph.edges(nodes[batch])))
-            yield Pairs.concatenate([self.space.close(p, q, eps), _self_pairs(rows[batch])])
-
-    def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
-        """The similar edges that belong to these rows. `joined` gives rows' clusters so far."""
-        for pairs in self._structure.candidates(positions, eps):
-            pairs = pairs.where(joined(pairs.p) != joined(pairs.q))
-            yield pairs.where(self.space.test(pairs.p, pairs.q, eps))
-
-    def answers(self, balls: Neighborhoods, eps: float, core: Cores, run: Run) -> Answers | None:
-        """The compiled pass of `pscan.py` if it applies, or None to let the engine use `pairs`."""
-        structure = self._structure
-        # That pass reads the graph itself, so it cannot serve a wrapper, a subset or edge weights.
-        # It also needs a core test that adds up the neighbours' weights, which is `Additive`.
-        is_plain = (
-            self.space is structure and structure.is_whole and structure.graph.lengths is None
-        )
-        if not (is_plain and structure.uses_kernels) or not isinstance(core, Additive):
-            return None
-        from gdbscan.domains.graphs.pscan import EdgePass
-
-        return EdgePass(structure, eps, balls, core, run)
-
-
-class _SortedEdges(Search):
-    """Measures each edge once, and keeps each row's neighbours in the order of distance."""
-
-    threads = True
-
-    def __init__(self, space: Space, structure: StructuralSpace, eps: float, run: Run) -> None:
-        super().__init__(space)
-
-        def close_edges(rows: Rows) -> Iterator[Pairs]:
-            return (space.close(p, q, eps) for p, q, _ in structure.candidates(rows, eps))
-
-        rows = np.arange(space.n)
-        blocks = list(run.stream(close_edges, rows, threads=True))
-        blocks += [*map(Pairs.flipped, blocks), _self_pairs(rows)]
-        self._lists = Graph.of_blocks(space.n, blocks).shortest_first()
-
-        # A run of ties is the entries of one row at one distance.
-        starts_run = np.zeros(len(self._lists.heads) + 1, bool)
-        starts_run[run_starts(np.asarray(self._lists.lengths))] = True
-        starts_run[self._lists.indptr] = True
-        self._run_starts = np.flatnonzero(starts_run)
-
-    def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
-        return self.nearest(rows, self.n, eps)
-
-    def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
-        starts = self._lists.indptr[rows]
-        after_kth = starts + np.minimum(self._lists.degrees(rows), k)
-        after_ties = self._run_starts[self._run_starts.searchsorted(after_kth)]
-        return (pairs.within(eps) for pairs in self._lists.edges(rows, after_ties - starts))
-
-
 def similarity_floor(eps: float) -> float:
     """A similarity that is just too low for a distance within eps."""
     return max(0, 1 - eps) - _ROUNDING
-
-
-def _self_pairs(rows: Rows) -> Pairs:
-    return Pairs(rows, rows, np.zeros(len(rows)))
 
 
 def _word_and_mask(nodes: Array) -> tuple[Array, Array]:
@@ -373,58 +210,12 @@ def _word_and_mask(nodes: Array) -> tuple[Array, Array]:
 
 
 @jitable
-def _belongs_to_first(u: Any, v: Any, size_u: Any, size_v: Any) -> Any:
-    """An edge belongs to its end of higher degree, or in a tie to the lower node."""
-    return size_v < size_u + (u < v)
+def belongs_to_first(u: Any, v: Any, size_u: Any, size_v: Any) -> Any:
+    """An edge *belongs* to its end of higher degree, or in a tie to the lower node.
 
-
-@jitable
-def is_candidate(u: Any, v: Any, size_u: Any, size_v: Any, ratio: float) -> Any:
-    """Whether the edge belongs to u, and the two sizes allow it to be similar enough.
-
-    A similarity is at most `sqrt(size_v / size_u)`. `ratio` is the least similarity, squared.
+    The arguments are two nodes and their sizes, or arrays of those.
     """
-    return (size_v >= ratio * size_u) & _belongs_to_first(u, v, size_u, size_v)
-
-
-@tiered
-def _find_mirrors(heads: Array, indptr: Rows, mirror: Rows) -> None:
-    """For each entry, write that of the same edge at its other end."""
-    # A counting sort lists the edges that arrive at each node: their tails, and places there.
-    arriving = np.empty((len(heads), 2), np.int32)
-    next_free = indptr.copy()
-    for u in range(len(indptr) - 1):
-        for e in range(indptr[u], indptr[u + 1]):
-            at = next_free[heads[e]]
-            arriving[at, 0] = u
-            arriving[at, 1] = e - indptr[u]
-            next_free[heads[e]] += 1
-    entry_from = np.empty(len(indptr), np.intp)
-    for v in range(len(indptr) - 1):
-        for at in range(indptr[v], indptr[v + 1]):
-            u = arriving[at, 0]
-            entry_from[u] = indptr[u] + arriving[at, 1]
-        for e in range(indptr[v], indptr[v + 1]):
-            mirror[e] = entry_from[heads[e]]
-
-
-@kernel
-def _list_candidates(
-    nodes: Rows, indptr: Rows, heads: Array, sizes: Array, ratio: float
-) -> tuple[Rows, Rows]:
-    """The two ends of each edge from these nodes that passes `is_candidate`."""
-    capacity = 1
-    for u in nodes:
-        capacity += sizes[u]
-    p = np.empty(capacity, np.intp)
-    q = np.empty(capacity, np.intp)
-    found = 0
-    for u in nodes:
-        for e in range(indptr[u], indptr[u + 1]):
-            # Every edge is written, and the next overwrites one that fails. This spares a branch.
-            p[found], q[found] = u, heads[e]
-            found += is_candidate(u, heads[e], sizes[u], sizes[heads[e]], ratio)
-    return p[:found], q[:found]
+    return size_v < size_u + (u < v)
 
 
 @kernel
@@ -476,7 +267,7 @@ def count_marked(marks: Array, indptr: Rows, heads: Array, v: int, needed: int, 
     e = indptr[v]
     end = indptr[v + 1]
     count = 2  # The two nodes themselves.
-    while e < end and count + end - e >= needed and count < plenty:
+    while e < end and count + (end - e) >= needed and count < plenty:
         stop = min(end, e + _EDGES_PER_CHECK)
         for at in range(np.uintp(e), np.uintp(stop)):
             count += marks[np.uint32(heads[at])]

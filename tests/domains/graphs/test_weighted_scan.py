@@ -11,6 +11,7 @@ from oracle import expected, outcome
 
 import gdbscan as gd
 from gdbscan import testing
+from gdbscan.domains.graphs.edges import edge_similarities
 from gdbscan.domains.graphs.reading import read_weighted
 from gdbscan.domains.graphs.structural import StructuralSpace
 
@@ -93,10 +94,10 @@ def test_the_weighted_forms_keep_the_protocols(route):
 def test_the_similarity_of_every_entry(route):
     graph = weighted_graph(2, "any")
     read = read_weighted(gd.Data(graph), True)
-    found = StructuralSpace(read).edge_similarities(gd.Run())
+    found = edge_similarities(StructuralSpace(read), gd.Run())
     assert found.tolist() == cosines(graph)[read.tails(), read.heads].tolist()
     nx.set_edge_attributes(graph, 0.1, "weight")
-    found = StructuralSpace(read._replace(lengths=None)).edge_similarities(gd.Run())
+    found = edge_similarities(StructuralSpace(read._replace(lengths=None)), gd.Run())
     np.testing.assert_allclose(found, cosines(graph)[read.tails(), read.heads], rtol=1e-15)
 
 
