@@ -6,5 +6,5 @@
 | `Fields`, with the user's metric for each column | `fields` | `columns` |
 | "fellegi_sunter", learnt from the records | `fellegi_sunter` | in the same file |
 
-The last is made of `agreement`, `blocking` and `mixture`. All read their records through `table`.
+The last is made of `cells`, `agreement`, `blocking` and `mixture`. All read records by `table`.
 """

@@ -24,7 +24,7 @@ from gdbscan.arrays import (
     ranks,
     run_starts,
 )
-from gdbscan.domains.records.agreement import TextColumn, mixed
+from gdbscan.domains.records.cells import TextColumn, mixed
 
 _TOKENS = 6  # A record has at most so many.
 _FIRST, _SECOND = np.triu_indices(_TOKENS)  # The two tokens of each key, which may be the same.
@@ -68,9 +68,11 @@ class Keys(NamedTuple):
         n = len(self.tokens)
         rows, starts = _blocks(_entries(self.tokens, self.is_kept))
         sizes = np.diff(starts, append=len(rows))
-        rows, sizes = rows[np.repeat(sizes > 1, sizes)].astype(np.int32), sizes[sizes > 1]
-        ones, starts = np.ones(len(rows), np.int8), offsets(sizes).astype(np.int32)
-        blocks = sparse.csr_array((ones, rows, starts), (len(sizes), n))
+        has_pair = sizes > 1
+        members = rows[np.repeat(has_pair, sizes)].astype(np.int32)
+        indptr = offsets(sizes[has_pair]).astype(np.int32)
+        ones = np.ones(len(members), np.int8)
+        blocks = sparse.csr_array((ones, members, indptr), (len(indptr) - 1, n))
         return blocks.T.tocsr() @ blocks
 
 
@@ -85,12 +87,11 @@ class Blocking:
         starts = run_starts(tokens)
         self._known, self._counts = tokens[starts], np.add.reduceat(1 + has_copy[owners], starts)
         rarest = self._rarest(len(rows), owners, tokens)
-        # Absent tokens come last, so a key exists if its second token does.
-        exists = rarest[:, _SECOND] != 0
-        most = max(_FEWEST_PARTNERS, _PARTNERS_OF_ONE_COLUMN // max(len(columns), 2) ** 2)
+        exists = _existing_keys(rarest)
+        partners = max(_FEWEST_PARTNERS, _PARTNERS_OF_ONE_COLUMN // max(len(columns), 2) ** 2)
         dropped = [
-            _largest_blocks(_entries(rarest, exists & is_of_size), len(rows), most)
-            for is_of_size in (_IS_SINGLE, ~_IS_SINGLE)
+            _keys_to_drop(_entries(rarest, exists & kind), len(rows), partners)
+            for kind in (_IS_SINGLE, ~_IS_SINGLE)
         ]
         self._dropped = np.sort(np.concatenate(dropped))
         self.keys = self._keys(rarest)
@@ -105,40 +106,45 @@ class Blocking:
         may_be_dropped = np.zeros(1 << _FILTER_BITS, bool)
         shift = 64 - _FILTER_BITS
         may_be_dropped[self._dropped >> shift] = True
-        is_kept = tokens[:, _SECOND] != 0
+        is_kept = _existing_keys(tokens)
         for part in cached_slices(*is_kept.shape):
             hashes = _hashes(tokens[part])
             is_dropped = may_be_dropped[hashes >> shift]
-            is_dropped[is_dropped] = found_in(self._dropped, hashes[is_dropped]) >= 0
+            suspects = hashes[is_dropped]
+            nearest = self._dropped.take(self._dropped.searchsorted(suspects), mode="clip")
+            is_dropped[is_dropped] = nearest == suspects
             is_kept[part] &= ~is_dropped
         return Keys(tokens, is_kept)
 
     def _rarest(self, n: int, rows: Rows, tokens: Rows) -> Rows:
         """`Keys.tokens` for n rows. `rows[i]` has `tokens[i]`, and the tokens are ascending."""
         starts = run_starts(tokens)
-        counts = np.append(self._counts, 0)[found_in(self._known, tokens[starts])]
-        # A word that occurs once is most often a misspelling, and comes last.
-        counts = np.where(counts > 1, counts, 2 * MOST_ROWS)
-        # `order` has the distinct tokens, rarest first. `by_row` has the ranks in that order of
-        # each row's tokens, row after row, and `at` picks the first `_TOKENS` of each row.
-        order = low_half(np.sort(pack(counts, np.arange(len(counts)))))
+        distinct = tokens[starts]
+        order = self._rarest_first(distinct)
         rarity_ranks = np.repeat(ranks(order), np.diff(starts, append=len(tokens)))
-        by_row = np.sort(pack(rows, rarity_ranks))
+        by_row = np.sort(pack(rows, rarity_ranks))  # Row after row, each from its rarest token on.
+
         sizes = np.bincount(rows, minlength=n)
         exists = np.arange(_TOKENS) < sizes[:, None]
-        at = (offsets(sizes)[:-1, None] + np.arange(_TOKENS))[exists]
+        first_few = (offsets(sizes)[:-1, None] + np.arange(_TOKENS))[exists]
         rarest = np.zeros((n, _TOKENS), np.intp)
-        token_of_rank = tokens[starts[order]]
-        rarest[exists] = token_of_rank[low_half(by_row[at])]
+        rarest[exists] = distinct[order][low_half(by_row[first_few])]
         return rarest
 
+    def _rarest_first(self, tokens: Rows) -> Rows:
+        """The order of these distinct tokens by their learnt counts."""
+        counts = look_up(self._known, self._counts, tokens, default=0)
+        # A word that occurs once is most often a misspelling, and comes last.
+        counts = np.where(counts > 1, counts, 2 * MOST_ROWS)
+        return low_half(np.sort(pack(counts, np.arange(len(counts)))))  # A quick stable argsort.
 
-def found_in(ascending: Rows, values: Rows) -> Rows:
-    """The position of each value among these, or -1."""
-    if not len(ascending):
-        return np.full(len(values), -1)
-    at = np.minimum(ascending.searchsorted(values), len(ascending) - 1)
-    return np.where(ascending[at] == values, at, -1)
+
+def look_up(keys: Rows, values: Rows, wanted: Rows, default: int) -> Rows:
+    """`values[i]` where the wanted key is `keys[i]`, and else the default. The keys must ascend."""
+    if not len(keys):
+        return np.full(len(wanted), default)
+    at = np.minimum(keys.searchsorted(wanted), len(keys) - 1)
+    return np.where(keys[at] == wanted, values[at], default)
 
 
 def _all_tokens(columns: list[TextColumn], rows: Rows) -> tuple[Rows, Rows]:
@@ -147,10 +153,15 @@ def _all_tokens(columns: list[TextColumn], rows: Rows) -> tuple[Rows, Rows]:
     It does not matter in which column a token is, since cells get swapped.
     """
     each = (column.tokens(rows) for column in columns)
-    entries = np.concatenate([tokens << _ROW_BITS | positions for positions, tokens in each])
+    entries = np.concatenate([(tokens << _ROW_BITS) | positions for positions, tokens in each])
     entries.sort()
     entries = entries[run_starts(entries)]
     return entries & _ROW_MASK, entries | _ROW_MASK  # With its low bits set, no token is 0.
+
+
+def _existing_keys(tokens: Rows) -> Mask:
+    """By record and key. Absent tokens come last, so a key exists if its second token does."""
+    return np.asarray(tokens[:, _SECOND] != 0)
 
 
 def _hashes(tokens: Rows) -> Rows:
@@ -173,32 +184,39 @@ def _blocks(entries: Rows) -> tuple[Rows, Rows]:
     return entries & _ROW_MASK, run_starts(entries >> _ROW_BITS)
 
 
-def _largest_blocks(entries: Rows, n: int, partners: int) -> Rows:
-    """The hashes of the keys to drop, so that a record is left with about so many partners.
-
-    It counts the partners of every `step`-th record, and finds the size of block at which they get
-    too many. The keys of all blocks of that size or more are dropped.
-    """
+def _keys_to_drop(entries: Rows, n: int, partners: int) -> Rows:
+    """The hashes of the largest blocks' keys, without which a record has about so many partners."""
     rows, starts = _blocks(entries)
     sizes = np.diff(starts, append=len(entries))
     step = n // _SAMPLED_RECORDS + 1
+    # A pair is compared for as long as its smallest block is kept.
+    smallest_block, shared_keys = _sampled_partners(rows, starts, sizes, n, step)
+    weights = np.where(shared_keys < _MANY_KEYS, 1, _DISCOUNT)
+    pairs_up_to_size = np.cumsum(np.bincount(smallest_block, weights, _LARGEST_BLOCK + 1))
+    allowed = (partners * n + _PARTNERS_IN_ANY_TABLE) / step
+    too_large = pairs_up_to_size.searchsorted(allowed, "right")
+    return entries[starts[sizes >= too_large]] & ~_ROW_MASK
+
+
+def _sampled_partners(
+    rows: Rows, starts: Rows, sizes: Rows, n: int, step: int
+) -> tuple[Rows, Rows]:
+    """For each partner of every `step`-th record: two numbers about the blocks they share.
+
+    These are the size of the smallest, and how many there are. Block b has the `sizes[b]` records
+    from `rows[starts[b]]` on.
+    """
     sampled = np.flatnonzero((np.arange(n) % step == 0)[rows])
     blocks = starts.searchsorted(sampled, "right") - 1
     is_small = sizes[blocks] <= _LARGEST_BLOCK
     sampled, blocks = sampled[is_small], blocks[is_small]
+    block_sizes = sizes[blocks]
 
     # Number each pair of a sampled record and a partner, once for each block that they share.
-    pairs = np.repeat(rows[sampled] // step * n, sizes[blocks])
-    pairs += rows[ranges(starts[blocks], sizes[blocks])]
-    # A pair is compared for as long as its smallest block is kept, which sorting puts first.
+    pairs = np.repeat(rows[sampled] // step * n, block_sizes)
+    pairs += rows[ranges(starts[blocks], block_sizes)]
+    # With the size of the block as its last digit, a pair's smallest block sorts first.
     base = _LARGEST_BLOCK + 1
-    found = np.sort(pairs * base + np.repeat(sizes[blocks], sizes[blocks]))
+    found = np.sort(pairs * base + np.repeat(block_sizes, block_sizes))
     firsts = run_starts(found // base)
-    smallest_blocks = found[firsts] % base
-    shared_keys = np.diff(firsts, append=len(found))
-
-    weights = np.where(shared_keys < _MANY_KEYS, 1, _DISCOUNT)
-    pairs_up_to_size = np.cumsum(np.bincount(smallest_blocks, weights, base))
-    allowed = (partners * n + _PARTNERS_IN_ANY_TABLE) / step
-    too_large = pairs_up_to_size.searchsorted(allowed, "right")
-    return entries[starts[sizes >= too_large]] & ~_ROW_MASK
+    return found[firsts] % base, np.diff(firsts, append=len(found))

@@ -10,6 +10,7 @@ the box. A column in which one of those has a missing cell adds nothing to the s
 needs no triangle inequality.
 """
 
+import functools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -26,7 +27,7 @@ from gdbscan.protocols.indexes import Forest, Index, Need, Search
 from gdbscan.protocols.predicates import Joined
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
-from gdbscan.runtime.jit import jitable, kernel
+from gdbscan.runtime.jit import borrowing, jitable, kernel
 from gdbscan.runtime.run import Run
 
 _STEPS_PER_CALL = 1 << 26  # The kernel returns after about this many, so that Ctrl-C is heard.
@@ -77,27 +78,34 @@ class _BoxedRecords(NamedTuple):
     """Likewise, the greatest value."""
 
 
+def _split_values(space: GowerSpace, nodes: Rows, order: Rows, starts: Rows) -> Floats:
+    """For `Halves`: each record's value in the column that differs most in a sample of its node.
+
+    Node i of the tree's current level has the records `order[starts[i] : starts[i + 1]]`.
+    """
+    sizes = np.diff(starts)
+    count = 2 * _SAMPLED_PAIRS
+    # Evenly spaced records of each node. The first half is paired with the second.
+    sampled = order[starts[:-1, None] + sizes[:, None] * np.arange(count) // count]
+    spreads = []
+    for column, values in zip(space.columns, space.values[:, sampled], strict=True):
+        gaps = abs(values[:, _SAMPLED_PAIRS:] - values[:, :_SAMPLED_PAIRS])
+        spreads.append(column.weight * np.fmax(column.differences(gaps), 0).sum(axis=1))
+    widest_columns = np.argmax(spreads, axis=0)
+    return space.values[np.repeat(widest_columns, sizes), order]
+
+
 class _BoxSearch(Search):
+    """Passes each kind of query to `_scan_boxes`, which skips the pairs within one *component*."""
+
     threads = finds_minimum_edges = True
 
     def __init__(self, space: GowerSpace) -> None:
         super().__init__(space)
 
-        def split_values(nodes: Rows, order: Rows, starts: Rows) -> Floats:
-            """Each record's value in the column that differs most in a sample of its node."""
-            sizes = np.diff(starts)
-            count = 2 * _SAMPLED_PAIRS
-            # Evenly spaced records of each node. The first half is paired with the second.
-            sampled = order[starts[:-1, None] + sizes[:, None] * np.arange(count) // count]
-            spreads = []
-            for column, values in zip(space.columns, space.values[:, sampled], strict=True):
-                gaps = abs(values[:, _SAMPLED_PAIRS:] - values[:, :_SAMPLED_PAIRS])
-                spreads.append(column.weight * np.fmax(column.differences(gaps), 0).sum(axis=1))
-            return space.values[np.repeat(np.argmax(spreads, axis=0), sizes), order]
-
         # Every search bounds all boxes, so their number and their size grow alike.
         box_size = 64 + math.isqrt(space.n) // 2
-        tree = Halves(space.n, box_size, split_values)
+        tree = Halves(space.n, box_size, functools.partial(_split_values, space))
         self._rows = tree.order
         self._positions = ranks(tree.order)
         starts = tree.starts(tree.depth)
@@ -115,16 +123,12 @@ class _BoxSearch(Search):
         return self._balls(rows, np.full(len(rows), eps, float))
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
-        """One thread's share of all pairs within eps.
-
-        `joined` maps rows to their clusters so far. These serve as labels, by which the kernel
-        skips the pairs within one cluster.
-        """
-        labels = CachedLabels(self._rows, lambda: joined(self._rows), cost=self.n)
+        """One thread's share of all pairs within eps. `joined` gives rows' components so far."""
+        components = CachedLabels(self._rows, lambda: joined(self._rows), cost=self.n)
         radii = np.full(len(positions), eps, float)
         while len(positions):
-            done, pairs = self._search(positions, radii, labels.get(), only_later=True)
-            labels.charge(pairs.size)
+            done, pairs = self._search(positions, radii, components.get(), only_later=True)
+            components.charge(pairs.size)
             positions = positions[done:]
             yield pairs
 
@@ -142,12 +146,14 @@ class _BoxSearch(Search):
 
     def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
         """One round of Borůvka's algorithm: the lightest edges from these rows to other trees."""
-        labels = forest.components[self._rows]
+        components = forest.components[self._rows]
         core = forest.core[self._rows]
 
         def search(rows: Rows) -> Iterator[Pairs]:
             while len(rows):
-                done, pairs = self._search(self._positions[rows], forest.radii(rows), labels, core)
+                done, pairs = self._search(
+                    self._positions[rows], forest.radii(rows), components, core
+                )
                 rows = rows[done:]
                 yield forest.best_edges(pairs)
 
@@ -156,8 +162,8 @@ class _BoxSearch(Search):
 
     def _balls(self, rows: Rows, radii: Floats) -> Iterator[Pairs]:
         while len(rows):
-            # With a label of its own, a record skips only itself.
-            done, others = self._search(self._positions[rows], radii, labels=self._rows)
+            # In a component of its own, a record skips only itself.
+            done, others = self._search(self._positions[rows], radii, components=self._rows)
             yield Pairs.concatenate([Pairs(rows[:done], rows[:done], np.zeros(done)), others])
             rows, radii = rows[done:], radii[done:]
 
@@ -165,7 +171,7 @@ class _BoxSearch(Search):
         self,
         positions: Rows,
         radii: Floats,
-        labels: Rows,
+        components: Rows,
         core: Floats = _NO_CORE_DISTANCES,
         only_later: bool = False,
     ) -> tuple[int, Pairs]:
@@ -175,7 +181,7 @@ class _BoxSearch(Search):
         ends = np.empty((2, capacity), np.intp)
         distances = np.empty(capacity)
         done, found, measured = _scan_boxes(
-            self._boxes, positions, radii, labels, core, only_later, ends, distances
+            self._boxes, positions, radii, components, core, only_later, ends, distances
         )
         self.space.calls.value += measured
         p, q = self._rows[ends[:, :found]]
@@ -187,7 +193,7 @@ def _scan_boxes(
     boxes: _BoxedRecords,
     positions: Rows,
     radii: Floats,
-    labels: Rows,
+    components: Rows,
     core: Floats,
     only_later: bool,
     ends: Array,
@@ -195,70 +201,97 @@ def _scan_boxes(
 ) -> tuple[int, int, int]:
     """Write the pairs within `radii[i]` of each `positions[i]` to `ends` and `distances`.
 
-    `labels` and `core` are by position. Two records with the same label are skipped, and with
+    `components` and `core` are by position. Two records of one component are skipped, and with
     `only_later` so are those at earlier positions. With `core` distances, a radius shrinks to the
-    least mutual reachability so far, as Borůvka's algorithm needs. The arithmetic is that of
-    `GowerSpace.measure`, and unsigned indices let the compiler vectorize it.
+    least mutual reachability so far, as Borůvka's algorithm needs. The helpers' unsigned indices
+    let the compiler vectorize their loops.
 
     Returns how many positions were done, pairs found, and pairs measured.
     """
-    values, weights, ranges, starts, low, high = boxes
+    starts = boxes.starts
     n = starts[-1]
     n_boxes = len(starts) - 1
     bounds = np.empty(n_boxes)
-    totals = np.empty(n // n_boxes + 1)  # These two are by record of one box.
-    shared_weights = np.empty(n // n_boxes + 1)
+    in_box = np.empty(n // n_boxes + 1)  # The distances of the records of one box.
+    scratch = np.empty(n // n_boxes + 1)
     found = measured = 0
     for done, p in enumerate(positions):
         eps = radii[done]
         home = p * n_boxes // n  # The record's box, or for its first record maybe the one before.
         first_box = home if only_later else 0
-
-        bounds[:] = 0
-        known_weight = 0.0
-        for c in range(len(weights)):
-            value, weight, extent = values[c, p], weights[c], ranges[c]
-            known_weight += 0.0 if np.isnan(value) else weight
-            for b in range(np.uint64(first_box), np.uint64(n_boxes)):
-                gap = max(low[c, b] - value, value - high[c, b])
-                bounds[b] += _weighted_difference(gap, extent, weight)
+        first_position = p + 1 if only_later else 0
+        known_weight = _bound_boxes(boxes, p, first_box, bounds)
 
         # The record's own box comes first, where a shrinking radius gains most.
         for step in range(home, home + n_boxes - first_box):
             box = step if step < n_boxes else step - n_boxes
-            first = max(starts[box], p + 1 if only_later else 0)
+            first = max(starts[box], first_position)
             size = starts[box + 1] - first
             if size <= 0 or bounds[box] > min(eps, 1) * known_weight * _MARGIN:
                 continue
-            has_other_label = False
-            for i in range(size):
-                has_other_label |= labels[np.uint64(first + i)] != labels[p]
-            if not has_other_label:
+            if not _has_another(components, components[p], first, size):
                 continue
-
             measured += size
-            totals[:] = 0
-            shared_weights[:] = 0
-            for c in range(len(weights)):
-                value, weight, extent = values[c, p], weights[c], ranges[c]
-                for i in range(size):
-                    gap = abs(values[c, np.uint64(first + i)] - value)
-                    totals[i] += _weighted_difference(gap, extent, weight)
-                    shared_weights[i] += 0.0 if np.isnan(gap) else weight
+            _measure_box(boxes, p, first, size, in_box, scratch)
             for i in range(size):
-                totals[i] = totals[i] / shared_weights[i] if shared_weights[i] > 0 else 1.0
-            for i in range(size):
-                if totals[i] <= eps and labels[first + i] != labels[p]:
-                    ends[0, found], ends[1, found] = p, first + i
-                    distances[found] = totals[i]
+                q = first + i
+                if in_box[i] <= eps and components[q] != components[p]:
+                    ends[0, found], ends[1, found] = p, q
+                    distances[found] = in_box[i]
                     found += 1
                     if len(core):
-                        eps = min(eps, max(totals[i], core[p], core[first + i]))
+                        eps = min(eps, max(in_box[i], core[p], core[q]))
 
         may_overflow = found + n >= len(distances)
-        if may_overflow or (measured + done * n_boxes) * len(weights) >= _STEPS_PER_CALL:
+        if may_overflow or (measured + done * n_boxes) * len(boxes.weights) >= _STEPS_PER_CALL:
             return done + 1, found, measured
     return len(positions), found, measured
+
+
+@borrowing
+def _bound_boxes(boxes: _BoxedRecords, p: int, first_box: int, bounds: Floats) -> float:
+    """Sum p's weighted differences from each box into `bounds`. Return the weight of p's cells."""
+    values, weights, ranges, _, low, high = boxes
+    for box in range(len(bounds)):
+        bounds[box] = 0
+    known_weight = 0.0
+    for c in range(len(weights)):
+        value, weight, extent = values[c, p], weights[c], ranges[c]
+        known_weight += 0.0 if np.isnan(value) else weight
+        for b in range(np.uint64(first_box), np.uint64(len(bounds))):
+            gap = max(low[c, b] - value, value - high[c, b])
+            bounds[b] += _weighted_difference(gap, extent, weight)
+    return known_weight
+
+
+@borrowing
+def _has_another(components: Rows, component: int, first: int, size: int) -> bool:
+    """Whether one of `size` positions from `first` on lies outside this component."""
+    found = False
+    for i in range(size):
+        found |= components[np.uint64(first + i)] != component
+    return found
+
+
+@borrowing
+def _measure_box(
+    boxes: _BoxedRecords, p: int, first: int, size: int, distances: Floats, shared_weights: Floats
+) -> None:
+    """Write p's distances from `size` positions from `first` on, as `GowerSpace.measure` would.
+
+    `shared_weights` is scratch space.
+    """
+    values, weights, ranges, _, _, _ = boxes
+    for i in range(size):
+        distances[i] = shared_weights[i] = 0
+    for c in range(len(weights)):
+        value, weight, extent = values[c, p], weights[c], ranges[c]
+        for i in range(size):
+            gap = abs(values[c, np.uint64(first + i)] - value)
+            distances[i] += _weighted_difference(gap, extent, weight)
+            shared_weights[i] += 0.0 if np.isnan(gap) else weight
+    for i in range(size):
+        distances[i] = distances[i] / shared_weights[i] if shared_weights[i] > 0 else 1.0
 
 
 @jitable

@@ -13,7 +13,6 @@ each of the most selective columns, which is set unless the cell is missing. `_C
 the filters for each pattern that two records can have in common, and `_ColumnSearch` runs them.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -74,16 +73,17 @@ class ColumnIndexes(Index):
 
 
 class _DistinctCells:
-    """The distinct cells of one column. `values[row]` is a row of `space`, or -1."""
+    """The distinct cells of one column. `codes[record]` is a row of `space`, or -1 if missing."""
 
     def __init__(self, column: MeasuredColumn, eps: float, total_weight: float) -> None:
         assert column.space is not None
         self.weight = column.weight
-        self.values = column.values(np.arange(len(column.cells)))
-        is_known = self.values >= 0
-        distinct, known = np.unique_inverse(self.values[is_known])
-        self.values[is_known] = known
+        self.codes = column.codes(np.arange(len(column.space_rows)))
+        is_known = column.has_cell()
+        distinct, known = np.unique_inverse(self.codes[is_known])
+        self.codes[is_known] = known
         self.space = column.space.take(distinct)
+
         size = min(_SAMPLED_PAIRS, int(_PLANNING / self.space.cost) + 1)
         p, q = sample_pairs(len(known), size)
         widest = eps * total_weight / self.weight * MARGIN
@@ -102,8 +102,18 @@ class _ColumnFilter(NamedTuple):
     factor: float
 
 
+class _Route(NamedTuple):
+    """A way to find the pairs that have one pattern in common."""
+
+    share: float
+    """An estimate of the fraction of those pairs that it measures."""
+    filters: list[_ColumnFilter]
+    is_scan: bool = False
+    """Whether it measures them all, with no filter."""
+
+
 class _ColumnPlan:
-    """Chooses the cheapest way to find the pairs that have each pattern in common.
+    """Chooses the cheapest route for each pattern that two records have in common.
 
     Attributes
     ----------
@@ -111,69 +121,89 @@ class _ColumnPlan:
         The most selective columns. Column i has bit i of a pattern.
     patterns : ndarray of int
         The pattern of each record.
-    filters : dict
-        For each common pattern, its filters, or None if all of its pairs are to be measured.
+    routes : dict
+        The route of each common pattern.
     used : set of _ColumnFilter
-        The filters of all patterns. Each is built only once.
+        The filters of all routes. Each is built only once.
     cost, candidates : float
         Estimates of the seconds, and of the pairs that will be measured.
     """
 
     def __init__(self, space: FieldsSpace, eps: float) -> None:
         self.eps = eps
+        self._pair_cost = space.cost
+        self._choices: dict[_ColumnFilter, Choice] = {}
         weight = sum(column.weight for column in space.columns)
-        columns = [_DistinctCells(c, eps, weight) for c in space.columns if (c.cells >= 0).any()]
+        columns = [_DistinctCells(c, eps, weight) for c in space.columns if c.has_cell().any()]
         self.columns = sorted(columns, key=lambda column: column.share(eps))[:_MOST_COLUMNS]
         # The columns without a bit are taken as shared. That can only widen a filter's radius.
         self._other_weight = sum(c.weight for c in columns if c not in self.columns)
         self.patterns = np.zeros(space.n, np.intp)
         for bit, column in enumerate(self.columns):
-            self.patterns |= (column.values >= 0) << bit
-        self._pair_cost = space.cost
-        self.choice = functools.cache(self._choice)
+            self.patterns |= (column.codes >= 0) << bit
 
-        # `pairs[pattern]` is about how many pairs of records have just that pattern in common.
-        patterns, sizes = np.unique_counts(self.patterns)
-        common = (patterns[:, None] & patterns).ravel()
-        pairs = np.bincount(common, np.outer(sizes, sizes).ravel() / 2)
-        self.filters: dict[int, list[_ColumnFilter] | None] = {}
+        self.routes: dict[int, _Route] = {}
         self.used: set[_ColumnFilter] = set()
         self.cost = self.candidates = 0.0
-        for pattern in sorted(np.unique(common).tolist(), key=lambda pattern: -pairs[pattern]):
-            self._add(pattern, pairs[pattern])
+        for pattern, pairs in _common_patterns(self.patterns):
+            route, cost = self._cheapest_route(pattern, pairs)
+            self.routes[pattern] = route
+            self.used.update(route.filters)
+            self.cost += cost
+            self.candidates += route.share * pairs
 
-    def _add(self, pattern: int, pairs: float) -> None:
-        """Choose among a scan, each single column, and the few most selective ones together."""
-        shared = [bit for bit in range(len(self.columns)) if pattern >> bit & 1]
-        weight = self._other_weight + sum(self.columns[bit].weight for bit in shared)
-        options = []
-        for some in [[bit] for bit in shared] + [shared[:k] for k in range(2, len(shared) + 1)]:
-            # This is W / w of the invariant at the top of the file.
-            factor = weight / sum(self.columns[bit].weight for bit in some) * MARGIN
-            share = sum(self.columns[bit].share(self.eps * factor) for bit in some)
-            options.append((share, [_ColumnFilter(bit, factor) for bit in some]))
+    def choice(self, searched: _ColumnFilter) -> Choice:
+        """The index that serves this filter."""
+        if searched not in self._choices:
+            space, need = self.columns[searched.column].space, Need(self.eps * searched.factor)
+            self._choices[searched] = choose_index("auto", space, need, asking=1)
+        return self._choices[searched]
 
-        # The choice to beat is a scan. Records with no column in common need not even that.
-        best: list[_ColumnFilter] | None = None if weight else []
-        best_share = 1.0 if weight else 0.0
-        best_cost = best_share * pairs * self._pair_cost * SCAN_PENALTY()
-        for share, filters in sorted(options):
-            cost = share * pairs * self._pair_cost
-            for new in (each for each in filters if each not in self.used):
-                # Even the choice of an index takes time, and is skipped if it cannot pay.
+    def _cheapest_route(self, pattern: int, pairs: float) -> tuple[_Route, float]:
+        """The route for so many pairs with this pattern in common, and the seconds that it adds."""
+        shared = [bit for bit in range(len(self.columns)) if (pattern >> bit) & 1]
+        if not shared and not self._other_weight:  # Such records are never neighbours.
+            return _Route(0.0, []), 0.0
+        best = _Route(1.0, [], is_scan=True)
+        best_cost = pairs * self._pair_cost * SCAN_PENALTY()
+        for route in sorted(self._filtered_routes(shared)):
+            cost = route.share * pairs * self._pair_cost
+            for new in (each for each in route.filters if each not in self.used):
                 cost += _PLANNING
-                # An index is priced for meeting each pair once, but here both ends search for it.
-                cost += 2 * self.choice(new).cost if cost < best_cost else 0
+                if cost < best_cost:  # Otherwise even the choice of an index is not worth its time.
+                    # An index is priced for meeting each pair once, but here both ends search.
+                    cost += 2 * self.choice(new).cost
             if cost < best_cost:
-                best, best_share, best_cost = filters, share, cost
-        self.filters[pattern] = best
-        self.used.update(best or [])
-        self.cost += best_cost
-        self.candidates += best_share * pairs
+                best, best_cost = route, cost
+        return best, best_cost
 
-    def _choice(self, searched: _ColumnFilter) -> Choice:
-        need = Need(self.eps * searched.factor)
-        return choose_index("auto", self.columns[searched.column].space, need, asking=1)
+    def _filtered_routes(self, shared: list[int]) -> Iterator[_Route]:
+        """Filters on each of the shared columns alone, and on the few most selective together."""
+        weight = self._other_weight + sum(self.columns[bit].weight for bit in shared)
+        alone = [[bit] for bit in shared]
+        together = [shared[:k] for k in range(2, len(shared) + 1)]
+        for taken in alone + together:
+            # This is W / w of the invariant at the top of the file.
+            factor = weight / sum(self.columns[bit].weight for bit in taken) * MARGIN
+            share = sum(self.columns[bit].share(self.eps * factor) for bit in taken)
+            yield _Route(share, [_ColumnFilter(bit, factor) for bit in taken])
+
+
+def _common_patterns(patterns: Rows) -> list[tuple[int, float]]:
+    """Each pattern that two records have in common, and about how many pairs do, most first."""
+    distinct, sizes = np.unique_counts(patterns)
+    common = (distinct[:, None] & distinct).ravel()
+    pairs = np.bincount(common, np.outer(sizes, sizes).ravel() / 2)
+    found = [(pattern, pairs[pattern]) for pattern in np.unique(common).tolist()]
+    return sorted(found, key=lambda item: -item[1])
+
+
+class _Spans(NamedTuple):
+    """Query `queries[i]` has as candidates the `sizes[i]` members from `starts[i]` on."""
+
+    queries: Rows
+    starts: Rows
+    sizes: Rows
 
 
 class _ColumnSearch(Search):
@@ -181,7 +211,7 @@ class _ColumnSearch(Search):
 
     `_members` lists all n records several times over: for each column of the plan, sorted by their
     cell in it and then by pattern, and at last sorted by pattern alone. So the records with one
-    cell and one pattern, or with one pattern, are a range of `_members`.
+    cell and one pattern, or with one pattern, are a *span* of `_members`.
     """
 
     def __init__(self, space: Space, plan: _ColumnPlan, run: Run) -> None:
@@ -196,11 +226,11 @@ class _ColumnSearch(Search):
         }
         del run.choices[chosen:]  # The run's statistics name this index alone.
         self.threads = all(search.threads for search in self._searches.values())
-        self._groups = Groups(plan.patterns)
-        keys = [pack(column.values, plan.patterns) for column in plan.columns]
+        self._by_pattern = Groups(plan.patterns)
+        keys = [pack(column.codes, plan.patterns) for column in plan.columns]
         orders = list(map(np.argsort, keys))
         self._keys = [key[order] for key, order in zip(keys, orders, strict=True)]
-        self._members = np.concatenate([*orders, self._groups.rows])
+        self._members = np.concatenate([*orders, self._by_pattern.rows])
         # A step takes as many rows as are expected to have one block of candidates.
         self._height = int(min(_ROWS_PER_STEP, 1 + BLOCK * self.n / (2 * plan.candidates + 1)))
 
@@ -208,67 +238,72 @@ class _ColumnSearch(Search):
         return (self.space.close(p, q, eps) for p, q in self._candidates(rows, eps))
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
+        """The pairs of these rows with later ones, but for those that `joined` has linked."""
         for p, q in self._candidates(positions, eps):
             p, q = p[p < q], q[p < q]
             is_open = joined(p) != joined(q)
             yield self.space.close(p[is_open], q[is_open], eps)
 
     def _candidates(self, rows: Rows, eps: float) -> Iterator[tuple[Rows, Rows]]:
-        """Each row with itself and the records that may be near it."""
+        """Each row with itself and the records that may be near it, in blocks of distinct pairs."""
         for top in range(0, len(rows), self._height):
-            some = rows[top : top + self._height]
-            found = self._ranges(some, eps)
-            asking, starts, sizes = map(np.concatenate, zip(*found, strict=True))
-            by_row = Groups(asking, len(some))
-            counts = np.bincount(asking, sizes, len(some)).astype(np.intp) + 1
-            for batch in batches(counts, tile_area(self.space)):
-                at = by_row.rows[by_row.starts[batch.start] : by_row.starts[batch.stop]]
-                others = self._members[ranges(starts[at], sizes[at])]
-                pairs = pack(np.repeat(some[asking[at]], sizes[at]), others)
-                pairs = np.sort(np.append(pairs, pack(some[batch], some[batch])))
-                yield unpack(pairs[run_starts(pairs)])
+            queries = rows[top : top + self._height]
+            yield from self._listed(queries, self._spans(queries, eps))
 
-    def _ranges(self, rows: Rows, eps: float) -> Iterator[tuple[Rows, Rows, Rows]]:
-        """Positions in `rows`, each with the start and the size of a range of candidates."""
+    def _listed(self, queries: Rows, spans: _Spans) -> Iterator[tuple[Rows, Rows]]:
+        """Pair each query with itself and with the members of its spans, which may overlap."""
+        by_query = Groups(spans.queries, len(queries))
+        counts = np.bincount(spans.queries, spans.sizes, len(queries)).astype(np.intp) + 1
+        for batch in batches(counts, tile_area(self.space)):
+            at = by_query.rows[by_query.starts[batch.start] : by_query.starts[batch.stop]]
+            p = np.repeat(queries[spans.queries[at]], spans.sizes[at])
+            q = self._members[ranges(spans.starts[at], spans.sizes[at])]
+            keys = np.sort(np.append(pack(p, q), pack(queries[batch], queries[batch])))
+            yield unpack(keys[run_starts(keys)])
+
+    def _spans(self, rows: Rows, eps: float) -> _Spans:
+        """The candidates of these rows, which are numbered from 0 as queries."""
         row_patterns = self._plan.patterns[rows]
         is_scanned, is_filtered = self._routes(np.unique(row_patterns))
 
-        asking, patterns = np.nonzero(is_scanned[row_patterns])
-        by_pattern = len(self._plan.columns) * self.n  # The last list in `_members` starts here.
-        yield asking, by_pattern + self._groups.starts[patterns], self._groups.sizes[patterns]
+        queries, patterns = np.nonzero(is_scanned[row_patterns])
+        last_list = len(self._plan.columns) * self.n
+        starts = last_list + self._by_pattern.starts[patterns]
+        found = [_Spans(queries, starts, self._by_pattern.sizes[patterns])]
         for each, uses_filter in is_filtered.items():
-            asking, patterns = np.nonzero(uses_filter[row_patterns])
-            if len(asking):
-                at, starts, sizes = self._filtered(each, rows[asking], patterns, eps)
-                yield asking[at], starts, sizes
+            queries, patterns = np.nonzero(uses_filter[row_patterns])
+            if len(queries):
+                spans = self._filtered(each, rows[queries], patterns, eps)
+                found.append(spans._replace(queries=queries[spans.queries]))
+        return _Spans(*map(np.concatenate, zip(*found, strict=True)))
 
     def _routes(self, patterns: Rows) -> tuple[Mask, dict[_ColumnFilter, Mask]]:
         """Which pairs of patterns are scanned, and which use each filter.
 
         Each mask is indexed by two patterns, and filled in where the first is one of these.
         """
-        shape = len(self._groups), len(self._groups)
+        shape = len(self._by_pattern), len(self._by_pattern)
         is_scanned = np.zeros(shape, bool)
         is_filtered = {each: np.zeros(shape, bool) for each in self._searches}
-        present = np.flatnonzero(self._groups.sizes).tolist()
+        present = np.flatnonzero(self._by_pattern.sizes).tolist()
         for first, second in itertools.product(patterns.tolist(), present):
-            filters = self._plan.filters[first & second]
-            is_scanned[first, second] = filters is None
-            for each in filters or []:
+            route = self._plan.routes[first & second]
+            is_scanned[first, second] = route.is_scan
+            for each in route.filters:
                 is_filtered[each][first, second] = True
         return is_scanned, is_filtered
 
-    def _filtered(
-        self, searched: _ColumnFilter, rows: Rows, patterns: Rows, eps: float
-    ) -> tuple[Rows, Rows, Rows]:
-        """`_ranges` for the records that have `patterns[i]` and a cell near that of `rows[i]`."""
+    def _filtered(self, searched: _ColumnFilter, rows: Rows, patterns: Rows, eps: float) -> _Spans:
+        """For query i, the records that have `patterns[i]` and a cell near that of `rows[i]`."""
         column = searched.column
-        values, which = np.unique_inverse(self._plan.columns[column].values[rows])
-        near = Pairs.concatenate(self._searches[searched].within(values, eps * searched.factor))
-        balls = Groups(values.searchsorted(near.p), len(values))
-        at = np.repeat(np.arange(len(rows)), balls.sizes[which])
-        # Each near cell, with the wanted pattern, is a range of this column's list in `_members`.
-        keys = pack(near.q[balls.members(which)], patterns[at])
+        cells, cell_of_query = np.unique_inverse(self._plan.columns[column].codes[rows])
+        near = Pairs.concatenate(self._searches[searched].within(cells, eps * searched.factor))
+        by_cell = Groups(cells.searchsorted(near.p), len(cells))
+        queries = np.repeat(np.arange(len(rows)), by_cell.sizes[cell_of_query])
+        near_cells = near.q[by_cell.members(cell_of_query)]
+
+        keys = pack(near_cells, patterns[queries])
         starts = self._keys[column].searchsorted(keys)
         sizes = self._keys[column].searchsorted(keys, "right") - starts
-        return at[sizes > 0], column * self.n + starts[sizes > 0], sizes[sizes > 0]
+        found = sizes > 0
+        return _Spans(queries[found], column * self.n + starts[found], sizes[found])

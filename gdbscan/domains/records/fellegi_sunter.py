@@ -38,8 +38,9 @@ from gdbscan.arrays import (
     unpack,
 )
 from gdbscan.data import Data
-from gdbscan.domains.records.agreement import EQUAL, MISSING, TextColumn, Values, compare, mixed
-from gdbscan.domains.records.blocking import MOST_ROWS, Blocking, Keys, found_in
+from gdbscan.domains.records.agreement import EQUAL, MISSING, compare
+from gdbscan.domains.records.blocking import MOST_ROWS, Blocking, Keys, look_up
+from gdbscan.domains.records.cells import TextColumn, Values, mixed
 from gdbscan.domains.records.mixture import Mixture, Sample
 from gdbscan.domains.records.table import distinct_texts, read_columns, read_texts
 from gdbscan.indexes.brute import BruteSearch
@@ -95,7 +96,8 @@ class DistinctRecords:
         table = read_texts(data) or {0: distinct_texts(Data([None] * data.n))}
         read = [(name, TextColumn(*texts)) for name, texts in table.items()]
         read.sort(key=lambda item: (item[1].fingerprints.sum(), str(item[0])))
-        self.names, columns = map(list, zip(*read, strict=True))
+        self.names = [name for name, _ in read]
+        columns = [column for _, column in read]
         self.fingerprints, rows, self.of_rows, copies = np.unique_all(_fingerprints(columns))
         has_copy = (copies > 1) & (self.fingerprints != 0)
         counted = np.append(rows, rows[has_copy])
@@ -107,7 +109,9 @@ class DistinctRecords:
             for column, part in zip(columns, parts, strict=True)
         ]
         self._values = Values.concatenate(parts)
-        self._cells = _cells(columns, parts, 0)[rows]
+        """The distinct cells of all columns."""
+        self._cells = _cells(columns, parts, first=0)[rows]
+        """By record and column: one of those values, or -1 for a missing cell."""
         self._rarity = self._rarities(parts)
         self._blocking = Blocking(columns, rows, has_copy)
         self.keys = self._blocking.keys
@@ -128,21 +132,24 @@ class DistinctRecords:
         columns = [TextColumn(*distinct_texts(c)) for c in read_columns(data, self.names).values()]
         distinct, rows, which, _ = np.unique_all(_fingerprints(columns))
         order = np.argsort(self.fingerprints, kind="stable")
-        records = np.append(order, -1)[found_in(self.fingerprints[order], distinct)]
+        records = look_up(self.fingerprints[order], order, distinct, default=-1)
         is_new = records < 0
         records[is_new] = len(order) + np.arange(is_new.sum())
         rows = rows[is_new]
         parts = [column.values(idf) for column, idf in zip(columns, self._idf, strict=True)]
+        new_cells = _cells(columns, parts, first=len(self._values.hashes))[rows]
+        keys = self._blocking.keys_of(columns, rows)
 
         more = copy.copy(self)
-        vars(more).pop("partners", None)
+        vars(more).pop("partners", None)  # The cached matrix lacks the new records.
         more.of_rows = records[which]
         more.fingerprints = np.append(self.fingerprints, distinct[is_new])
         more._values = Values.concatenate([self._values, *parts])
-        more._cells = np.vstack([self._cells, _cells(columns, parts, len(self._rarity) - 1)[rows]])
+        more._cells = np.vstack([self._cells, new_cells])
         more._rarity = np.append(self._rarity[:-1], self._rarities(parts))
-        keys = self._blocking.keys_of(columns, rows)
-        more.keys = Keys._make(map(np.vstack, zip(self.keys, keys, strict=True)))
+        more.keys = Keys(
+            np.vstack([self.keys.tokens, keys.tokens]), np.vstack([self.keys.is_kept, keys.is_kept])
+        )
         return more
 
     def _evidence(self, p: Rows, q: Rows) -> tuple[Array, Floats]:
@@ -159,38 +166,24 @@ class DistinctRecords:
     def _sample(self, has_copy: Mask) -> Sample:
         """A stratified sample of all pairs: copies, partners, and random other pairs."""
         n = len(has_copy)
-        owners = np.repeat(np.arange(n, dtype=np.int32), np.diff(self.partners.indptr))
-        is_later = owners < self.partners.indices
-        blocked = pack(owners[is_later].astype(np.intp), self.partners.indices[is_later])
-        # Most partners share few keys. So that the others are sampled too, each stratum gets an
-        # equal part of the sample. A pair's stratum is the bit length of its number of keys.
-        strata = np.frexp(self.partners.data[is_later].astype(np.float32))[1]
         copies = np.flatnonzero(has_copy)
-        groups = [pack(copies, copies), *(blocked[strata == i + 1] for i in range(_STRATA))]
-        part = _BLOCKED_PAIRS // max(sum(len(group) > 0 for group in groups), 1)
-        # A hash of the pair picks about one in `len(group) // part + 1`, so at most about `part`.
-        drawn = [np.sort(group[mixed(group) % (len(group) // part + 1) == 0]) for group in groups]
-        totals = [len(group) for group in groups]
+        partners = _partners_by_stratum(self.partners)
+        strata = [pack(copies, copies), *partners]
+        size_of_each = _BLOCKED_PAIRS // max(sum(len(stratum) > 0 for stratum in strata), 1)
+        drawn = [_thinned(stratum, size_of_each) for stratum in strata]
+        totals = list(map(len, strata))
 
         p, q = sample_pairs(n, _RANDOM_PAIRS)
         drawn.append(pack(p, q)[~self.keys.share_one(p, q)])
-        totals.append(n * (n - 1) // 2 - len(blocked))
+        totals.append(n * (n - 1) // 2 - sum(map(len, partners)))
+
         sizes = list(map(len, drawn))
         units = totals / np.maximum(sizes, 1)  # Each drawn pair of a stratum stands for so many.
         p, q = unpack(np.concatenate(drawn))
         # A record with a copy stands for two.
         multiples = np.where(p == q, 1, 2.0 ** has_copy[p] * 2.0 ** has_copy[q])
         weights = np.repeat(units, sizes) * multiples
-        levels, rarity = self._evidence(p, q)
-        # Most random pairs look alike, and are merged.
-        first = first_equal_rows(np.hstack([levels, rarity]))
-        kept = np.flatnonzero(first == np.arange(len(first)))
-        return Sample(
-            levels[kept],
-            rarity[kept],
-            np.bincount(first, weights)[kept].astype(float),
-            max(units[-1], 1),
-        )
+        return Sample(*self._evidence(p, q), weights, unit=max(units[-1], 1)).merged()
 
     def _learnt_mixture(self, columns: list[TextColumn], sample: Sample) -> Mixture:
         """The model, in which columns that say nothing of a record's identity count as missing.
@@ -205,6 +198,24 @@ class DistinctRecords:
                 return mixture
             self._is_ignored |= incidental
             sample.levels[:, incidental], sample.rarity[:, incidental] = MISSING, 0
+
+
+def _partners_by_stratum(partners: Any) -> list[Rows]:
+    """The packed pairs of partners, in groups by the bit length of the number of keys they share.
+
+    Most share few keys. So that the others are sampled too, each group gets an equal part.
+    """
+    owners = np.repeat(np.arange(partners.shape[0], dtype=np.int32), np.diff(partners.indptr))
+    is_later = owners < partners.indices
+    pairs = pack(owners[is_later].astype(np.intp), partners.indices[is_later])
+    _, bit_lengths = np.frexp(partners.data[is_later].astype(np.float32))
+    return [pairs[bit_lengths == length] for length in range(1, _STRATA + 1)]
+
+
+def _thinned(pairs: Rows, size: int) -> Rows:
+    """At most about `size` of these packed pairs, picked by their hashes."""
+    one_in = len(pairs) // size + 1
+    return np.sort(pairs[mixed(pairs) % one_in == 0])
 
 
 class _Frequencies:
@@ -222,7 +233,7 @@ class _Frequencies:
         all cells whose value is repeated. A value that is new or occurs once counts as occurring
         twice.
         """
-        counts = np.append(self._counts, 2)[found_in(self._repeated, hashes)]
+        counts = look_up(self._repeated, self._counts, hashes, default=2)
         repeated_share = max(self._counts.sum(), 2) / self._known
         return np.asarray(-np.log((counts - 1) / (self._known - 1) * repeated_share))
 
@@ -257,9 +268,8 @@ class LinkageSpace(Space):
         first, second = self.record[p], self.record[q]
         distances = np.ones(len(p))
         for part in cached_slices(len(p), 1):
-            at = part.start + np.flatnonzero(
-                self.distinct.keys.share_one(first[part], second[part])
-            )
+            are_partners = self.distinct.keys.share_one(first[part], second[part])
+            at = part.start + np.flatnonzero(are_partners)
             distances[at] = self.distinct.compared(first[at], second[at])
         # Copies are one thing, unless they are blank.
         is_copy = (first == second) & (self.distinct.fingerprints[first] != 0)
@@ -280,7 +290,8 @@ class LinkageSpace(Space):
         """For each row, the position of its first duplicate. A blank record is nobody's."""
         records = self.record[rows]
         is_blank = self.distinct.fingerprints[records] == 0
-        return first_equal_rows(np.where(is_blank, -1 - np.arange(len(rows)), records)[:, None])
+        unique_if_blank = np.where(is_blank, -1 - np.arange(len(rows)), records)
+        return first_equal_rows(unique_if_blank[:, None])
 
     def rank(self, rows: Rows) -> Rows:
         """An order for breaking ties, which does not depend on the order of the rows."""
@@ -315,6 +326,7 @@ class _KeySearch(Search):
     def __init__(self, space: LinkageSpace) -> None:
         super().__init__(space)
         self._partners = space.distinct.partners
+        # All rows in the order of their records, and the record of each.
         self._rows = np.argsort(space.record)
         self._records = space.record[self._rows]
 
@@ -326,21 +338,24 @@ class _KeySearch(Search):
 
     def _search(self, rows: Rows, eps: float, each_once: bool) -> Iterator[Pairs]:
         """The pairs within eps that start at these rows. With `each_once`, only one way round."""
-        space, indptr = self.space, self._partners.indptr
+        space = self.space
+        indptr, partners = self._partners.indptr, self._partners.indices
         sizes = (indptr[space.record[rows] + 1] - indptr[space.record[rows]]).astype(np.intp)
         for batch in batches(sizes + 1, _PAIRS_PER_STEP):
-            asking, records = rows[batch], space.record[rows[batch]]
-            p = np.repeat(np.arange(len(asking)), sizes[batch])
-            others = self._partners.indices[ranges(indptr[records], sizes[batch])].astype(np.intp)
-            is_wanted = others > records[p] if each_once else others != records[p]
-            p, others = p[is_wanted], others[is_wanted]
-            space.calls.value += len(p)
-            is_near = space.distinct.compared(records[p], others) <= eps
+            records = space.record[rows[batch]]
+            # Query i is the i-th row of the batch. Each is listed once for each partner.
+            queries = np.repeat(np.arange(len(records)), sizes[batch])
+            others = partners[ranges(indptr[records], sizes[batch])].astype(np.intp)
+            is_wanted = others > records[queries] if each_once else others != records[queries]
+            queries, others = queries[is_wanted], others[is_wanted]
+            space.calls.value += len(queries)
+            is_near = space.distinct.compared(records[queries], others) <= eps
+
             # A row is near its own copies, and the rows of the near records.
-            p = np.append(p[is_near], np.arange(len(records)))
+            queries = np.append(queries[is_near], np.arange(len(records)))
             near = np.append(others[is_near], records)
-            order = np.argsort(p, kind="stable")
-            yield from self._among_rows(asking[p[order]], near[order], eps, each_once)
+            order = np.argsort(queries, kind="stable")
+            yield from self._among_rows(rows[batch][queries[order]], near[order], eps, each_once)
 
     def _among_rows(self, p: Rows, records: Rows, eps: float, each_once: bool) -> Iterator[Pairs]:
         """The rows of `records[i]` that are near the row `p[i]`. A row's entries are adjacent."""

@@ -1,14 +1,14 @@
 """`Fields`: a metric over records that is made of a metric for each column.
 
-Binding it gives each column a space of its own, a `MeasuredColumn`, which holds the cells that are
-not missing. `FieldsSpace` takes the weighted mean of those spaces' distances. Its index is in
+The distance of two records is the weighted mean of their cells' distances, over the columns that
+both have. A `Space` is a metric that is bound to some objects, and measures them by row number.
+Each `MeasuredColumn` has one for its cells, and `FieldsSpace` combines those. Its index is in
 `columns.py`.
 """
 
 import copy
 import datetime
 import functools
-import math
 import numbers
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
@@ -17,9 +17,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdbscan import checks, errors
-from gdbscan.arrays import Floats, Rows, first_equal_in_all, ranks
+from gdbscan.arrays import Floats, Mask, Rows, ranks
 from gdbscan.data import Data
-from gdbscan.domains.records.table import as_text, read_columns, read_table
+from gdbscan.domains.records.table import (
+    as_text,
+    column_key,
+    column_weight,
+    first_equal_records,
+    read_columns,
+    read_table,
+)
 from gdbscan.emptied import Emptied
 from gdbscan.predicates.measures import as_measure
 from gdbscan.protocols.spaces import Measure, Space
@@ -28,6 +35,9 @@ from gdbscan.spaces.function import Metric
 
 MARGIN = 1 + 1e-9
 """A factor that widens a bound on a mean, so that rounding in its sum loses no pair."""
+
+_MISSING = -1  # In place of a row of a column's space.
+_READ_AS_TEXT = numbers.Number, datetime.date, np.datetime64  # By a metric for strings.
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,14 +80,14 @@ class Fields(Measure):
                 f"{checks.brief(self.columns)}."
             )
         object.__setattr__(self, "columns", dict(self.columns))
-        if self.columns and not self._weighted():
+        if self.columns and not self._empty_columns():
             raise ValueError("Every weight of Fields is 0. Give a column a weight above 0.")
 
     def reads_text(self, column: str) -> bool:
         """Whether the command should pass this column as text, even if it is digits."""
         return any(
-            str(name).casefold() == column.casefold() and _is_for_text(measure)
-            for name, measure, _ in self._weighted()
+            str(each.name).casefold() == column.casefold() and _is_for_text(each.measure)
+            for each in self._empty_columns()
         )
 
     def bind(self, data: Data) -> Space:
@@ -87,77 +97,97 @@ class Fields(Measure):
             )
             raise ValueError("Name a metric for each column, as in " + example + ".")
         table = read_table(data)
-        # Tuples have their columns by position, but a key or their class may name them too.
-        positions = {name: position for position, name in enumerate(data.names or [])}
         columns = []
-        for name, measure, weight in self._weighted():
-            found = name if name in table or not data.n else positions.get(name, name)
-            if found not in table and data.n:
-                raise ValueError(f"No column {name!r}. There are {data.names or list(table)}.")
-            empty = MeasuredColumn(found, measure, weight, None, np.empty(0, np.intp))
-            columns.append(empty.followed_by(table.get(found, Data([]))))
+        for column in self._empty_columns():
+            key = column_key(column.name, table, data)
+            columns.append(column._replace(name=key).followed_by(table.get(key, Data([]))))
         return FieldsSpace(columns)
 
-    def _weighted(self) -> list[tuple[Hashable, Measure, float]]:
-        """The columns that count, in an order that is not the dict's, since sums depend on it."""
-        found = []
-        for name, option in sorted(self.columns.items(), key=lambda item: repr(item[0])):
-            is_pair = isinstance(option, tuple | list) and len(option) == 2
-            metric, weight = option if is_pair else (option, 1)
-            checks.number(f"The weight of the column {name!r}", weight, least=0)
-            if weight == math.inf:
-                raise ValueError(f"The weight of the column {name!r} must be finite.")
-            measure = as_measure(metric)
-            if measure.reads_graph:
-                raise ValueError(f"The metric of the column {name!r} needs a graph. Use another.")
-            if weight:
-                found.append((name, measure, float(weight)))
-        return found
+    def _empty_columns(self) -> list["MeasuredColumn"]:
+        """The columns that weigh anything, as yet without cells.
+
+        They are sorted by name, so that the order of the dict cannot change how a sum rounds.
+        """
+        columns = [
+            _read_option(name, self.columns[name]) for name in sorted(self.columns, key=repr)
+        ]
+        return [column for column in columns if column.weight]
 
 
 class MeasuredColumn(NamedTuple):
-    """One column under its metric."""
+    """One column of the records, under its metric."""
 
     name: Hashable
     measure: Measure
     weight: float
-    space: Space | None
-    """The space of the cells that are not missing, or None if all are."""
-    cells: Rows
-    """Each record's row in that space, or -1."""
+    space: Space | None = None
+    """It has a row for each cell that is not missing. It is None until there is such a cell."""
+    space_rows: Rows = np.empty(0, np.intp)
+    """For each record, the row of its cell in `space`, or `_MISSING`."""
 
-    def followed_by(self, column: Data) -> "MeasuredColumn":
-        """This column with more cells."""
-        is_known = np.array([not _is_blank(cell) for cell in column.objects], bool)
+    def followed_by(self, cells: Data) -> "MeasuredColumn":
+        """This column with the cells of more records."""
+        is_known = np.array([not _is_blank(cell) for cell in cells.objects], bool)
         first = 0 if self.space is None else self.space.n
-        cells = np.append(self.cells, np.where(is_known, first + np.cumsum(is_known) - 1, -1))
+        new_rows = np.full(cells.n, _MISSING)
+        new_rows[is_known] = np.arange(first, first + np.count_nonzero(is_known))
+        longer = self._replace(space_rows=np.append(self.space_rows, new_rows))
         if not is_known.any():
-            return self._replace(cells=cells)
-        known = column if is_known.all() else Data(column.boxed[is_known].tolist())
-        needs_text = any(issubclass(kind, _READ_AS_TEXT) for kind in set(map(type, known.objects)))
+            return longer
+        known = cells if is_known.all() else Data(cells.boxed[is_known].tolist())
+        return longer._replace(space=self._space_with(known))
+
+    def has_cell(self, records: Rows | slice = slice(None)) -> Mask:
+        return np.asarray(self.space_rows[records] != _MISSING)
+
+    def distances(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        """The distances of the cells of the records `p[i]` and `q[i]`, which must all have one."""
+        assert self.space is not None
+        return self.space.distances(self.space_rows[p], self.space_rows[q], cutoff)
+
+    def codes(self, records: Rows) -> Rows:
+        """A row of `space` for each record's cell, the same for equal cells, or -1 if missing."""
+        codes = self.space_rows[records]
+        is_known = codes != _MISSING
+        if self.space is not None and is_known.any():
+            first_equal = self.space.twins(codes[is_known])
+            if first_equal is not None:
+                codes[is_known] = codes[is_known][first_equal]
+        return codes
+
+    def sort_keys(self, records: Rows) -> Rows:
+        """Integers that sort as these records' cells do, with the missing ones first."""
+        keys, which = np.unique_inverse(self.codes(records))
+        is_known = keys != _MISSING
+        if self.space is not None and is_known.any():
+            keys[is_known] = self.space.rank(keys[is_known])
+        return keys[which]
+
+    def _space_with(self, cells: Data) -> Space:
+        """`space` with a further row for each of these cells."""
+        needs_text = any(issubclass(kind, _READ_AS_TEXT) for kind in set(map(type, cells.objects)))
         if needs_text and _is_for_text(self.measure):
-            known = Data(list(map(as_text, known.objects)))
+            cells = Data(list(map(as_text, cells.objects)))
         try:
-            space = self.measure.bind(known) if self.space is None else self.space.extended(known)
+            return self.measure.bind(cells) if self.space is None else self.space.extended(cells)
         except (TypeError, ValueError) as error:
             error.add_note(f"In the column {self.name!r}, whose missing cells are not counted.")
             raise
-        return self._replace(space=space, cells=cells)
-
-    def values(self, rows: Rows) -> Rows:
-        """`cells` for these records, but with the same row of the space for all equal cells."""
-        cells = self.cells[rows]
-        known = cells[cells >= 0]
-        twins = self.space.twins(known) if self.space is not None and len(known) else None
-        cells[cells >= 0] = known if twins is None else known[twins]
-        return cells
 
 
-# A metric for strings gets cells of these types as text.
-_READ_AS_TEXT = numbers.Number, datetime.date, np.datetime64
+def _read_option(name: Hashable, option: Any) -> MeasuredColumn:
+    """A column from its entry in `Fields`: a metric, or a pair of a metric and a weight."""
+    is_pair = isinstance(option, tuple | list) and len(option) == 2
+    metric, weight = option if is_pair else (option, 1)
+    weight = column_weight(name, weight)
+    measure = as_measure(metric)
+    if measure.reads_graph:
+        raise ValueError(f"The metric of the column {name!r} needs a graph. Use another.")
+    return MeasuredColumn(name, measure, weight)
 
 
 def _is_blank(cell: Any) -> bool:
+    """Whether the cell is missing, or is a text of which cleaning has left nothing."""
     return type(cell) is not str and (isinstance(cell, Emptied) or checks.is_missing(cell))
 
 
@@ -180,8 +210,8 @@ class FieldsSpace(Space):
     tiles = rejects_cheaply = False
 
     def __init__(self, columns: list[MeasuredColumn]) -> None:
-        super().__init__(len(columns[0].cells))
-        self._set(columns)
+        super().__init__(len(columns[0].space_rows))
+        self._set_columns(columns)
 
     @functools.cached_property
     def cost(self) -> float:  # type: ignore[override]
@@ -190,27 +220,32 @@ class FieldsSpace(Space):
         return sum(space.cost + rates.PAIR for space in self._spaces) / 2 + rates.PAIR
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
-        are_shared = [(c.cells[p] >= 0) & (c.cells[q] >= 0) for c in self.columns]
-        weights = sum(c.weight * shared for c, shared in zip(self.columns, are_shared, strict=True))
-        # The mean is past the cutoff once the sum is past this limit. The pair then skips the
-        # remaining columns.
-        limits = np.where(weights > 0, cutoff, 0) * weights * MARGIN
-        totals = np.zeros(len(p))
-        for column, is_shared in zip(self.columns, are_shared, strict=True):
-            at = np.flatnonzero(is_shared & (totals <= limits))
-            if column.space is not None and len(at):
-                own_cutoff = limits[at].max() / column.weight
-                cells = column.cells[p[at]], column.cells[q[at]]
-                totals[at] += column.weight * column.space.distances(*cells, own_cutoff)
-        return np.divide(totals, weights, out=np.where(p == q, 0, np.inf), where=weights > 0)
+        """The mean of each pair. A pair skips the remaining columns once it is past the cutoff."""
+        shared = [column.has_cell(p) & column.has_cell(q) for column in self.columns]
+        weights = np.zeros(len(p))
+        for column, both_have in zip(self.columns, shared, strict=True):
+            weights += column.weight * both_have
+        largest_sums = np.where(weights > 0, cutoff, 0) * weights * MARGIN
+
+        sums = np.zeros(len(p))
+        for column, both_have in zip(self.columns, shared, strict=True):
+            at = np.flatnonzero(both_have & (sums <= largest_sums))
+            if len(at):
+                column_cutoff = largest_sums[at].max() / column.weight
+                sums[at] += column.weight * column.distances(p[at], q[at], column_cutoff)
+
+        if_none_shared = np.where(p == q, 0, np.inf)
+        return np.divide(sums, weights, out=if_none_shared, where=weights > 0)
 
     def keep(self, rows: Rows) -> None:
-        self._set([column._replace(cells=column.cells[rows]) for column in self.columns])
+        """Narrow this copy of the space to these records."""
+        self._set_columns([c._replace(space_rows=c.space_rows[rows]) for c in self.columns])
 
     def extended(self, data: Data) -> Space:
+        """A copy with these new records after the old ones."""
         table = read_columns(data, [column.name for column in self.columns])
         space = copy.copy(self)
-        space._set([column.followed_by(table[column.name]) for column in self.columns])
+        space._set_columns([column.followed_by(table[column.name]) for column in self.columns])
         return space
 
     @property
@@ -226,34 +261,26 @@ class FieldsSpace(Space):
         return None
 
     def spot_check(self, eps: float) -> None:
+        """Before a search, test on a sample what the authors of the columns' metrics claim."""
         for space in self._spaces:
             space.spot_check(eps)
 
     def twins(self, rows: Rows) -> Rows:
         """For each of these rows, the position of its first duplicate."""
-        values = np.array([column.values(rows) for column in self.columns])
-        # A record whose cells are all missing is near no other, and so is nobody's twin.
-        distinct_if_blank = np.where((values < 0).all(axis=0), np.arange(len(rows)) + 1, 0)
-        codes = [np.unique_inverse(column)[1] for column in values]
-        return first_equal_in_all([*codes, distinct_if_blank])
+        codes = np.array([column.codes(rows) for column in self.columns])
+        return first_equal_records(codes, is_blank=(codes == _MISSING).all(axis=0))
 
     def rank(self, rows: Rows) -> Rows:
         """The order of these rows by the values of their columns. It breaks ties."""
-        keys = []
-        for column in self.columns:
-            distinct, which = np.unique_inverse(column.values(rows))
-            is_known = distinct >= 0
-            if column.space is not None and is_known.any():
-                distinct[is_known] = column.space.rank(distinct[is_known])
-            keys.append(distinct[which])
-        return ranks(np.lexsort(keys))
+        return ranks(np.lexsort([column.sort_keys(rows) for column in self.columns]))
 
-    def _set(self, columns: list[MeasuredColumn]) -> None:
+    def _set_columns(self, columns: list[MeasuredColumn]) -> None:
+        """Take these columns, and the properties that follow from theirs."""
         self.columns = columns
-        self.n = len(columns[0].cells)
+        self.n = len(columns[0].space_rows)
         self._spaces = [column.space for column in columns if column.space is not None]
         self.threads = all(space.threads for space in self._spaces)
         self.suits_workers = any(space.suits_workers for space in self._spaces)
         # With missing cells, pairs are compared by different columns, which breaks the inequality.
-        is_full = all((column.cells >= 0).all() for column in columns)
+        is_full = all(column.has_cell().all() for column in columns)
         self.triangle = is_full and all(space.triangle for space in self._spaces)

@@ -2,8 +2,8 @@
 
 The distance is the weighted mean, over the columns that both records have, of a difference from 0
 to 1. A `Field` first reads each column as floats. A category becomes an integer code. A number,
-date or duration becomes its offset from the column's *origin*, which is 0 unless the values are
-too large for floats to hold exactly. The index for this metric is in `boxes.py`.
+date or duration becomes its offset from the column's *origin*, so that values which are too large
+for floats keep their differences. The index for this metric is in `boxes.py`.
 """
 
 import copy
@@ -13,6 +13,7 @@ import enum
 import functools
 import math
 import numbers
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
@@ -21,12 +22,20 @@ from typing import Any
 import numpy as np
 
 from gdbscan import checks, errors
-from gdbscan.arrays import Array, Floats, Rows, first_equal, first_equal_in_all
+from gdbscan.arrays import Array, Floats, Rows, first_equal
 from gdbscan.data import Data
-from gdbscan.domains.records.table import read_columns, read_table
+from gdbscan.domains.records.table import (
+    column_key,
+    column_weight,
+    first_equal_records,
+    read_columns,
+    read_table,
+)
 from gdbscan.emptied import Emptied
 from gdbscan.protocols.spaces import Measure, Space
 from gdbscan.runtime import rates
+
+_Rational = int | Fraction
 
 _OPERATIONS_PER_CELL = 5  # `measure` makes about so many NumPy passes for each column.
 
@@ -52,24 +61,17 @@ class Gower(Measure):
 
     def bind(self, data: Data) -> Space:
         table = read_table(data)
-        # Tuples have their columns by position, but a key or their class may name them too.
-        positions = {name: position for position, name in enumerate(data.names or [])}
-
-        def find(name: Hashable) -> Hashable:
-            """The key in `table` of a column that the user has named."""
-            if name in table or not data.n:
-                return name
-            if name not in positions:
-                raise ValueError(f"No column {name!r}. There are {data.names or list(table)}.")
-            return positions[name]
-
         named = [self.categorical] if isinstance(self.categorical, str) else self.categorical
-        categorical = set(map(find, named))
-        weights = {find(name): weight for name, weight in (self.weights or {}).items()}
-        columns = [
-            Field(name, cells, name in categorical, weights.get(name, 1))
-            for name, cells in table.items()
-        ]
+        categorical = {column_key(name, table, data) for name in named}
+        weights = {column_key(name, table, data): w for name, w in (self.weights or {}).items()}
+        columns: list[Field] = []
+        for name, cells in table.items():
+            weight = column_weight(name, weights.get(name, 1))
+            kind = None if name in categorical or cells.is_categorical else _kind_in(cells.values)
+            if kind is None:
+                columns.append(_Categories(name, weight))
+            else:
+                columns.append(_Quantities(name, weight, kind, cells))
         return GowerSpace(columns, data)
 
 
@@ -106,7 +108,7 @@ class GowerSpace(Space):
 
     def learnt(self) -> Hashable:
         """What was taken from the records as a whole. Equal values mean equal distances."""
-        return self.triangle, *((c.name, c.range, c.codes is None) for c in self.columns)
+        return self.triangle, *((c.name, c.range, type(c)) for c in self.columns)
 
     def graph_snapshot(self, graph: Any) -> None:
         """A result need keep no graph, since this metric reads none."""
@@ -115,11 +117,7 @@ class GowerSpace(Space):
     def twins(self, rows: Rows) -> Rows:
         """For each of these rows, the position of its first duplicate."""
         values = self.values[:, rows]
-        # A record with no known value that counts is 1 away even from its equals.
-        is_blank = np.isnan(values[self.weights > 0]).all(axis=0)
-        distinct_if_blank = np.where(is_blank, np.arange(len(rows)) + 1, 0)
-        codes = [np.unique(column, return_inverse=True)[1] for column in values]
-        return first_equal_in_all([*codes, distinct_if_blank])
+        return first_equal_records(values, is_blank=np.isnan(values[self.weights > 0]).all(axis=0))
 
     def _set_values(self, values: Floats) -> None:
         self.values = values
@@ -134,50 +132,42 @@ class GowerSpace(Space):
         return np.reshape(values, (len(self.columns), data.n))
 
 
-class Field:
-    """One column of the records. It turns cells into numbers, with NaN for those that are missing.
+class Field(ABC):
+    """One column of the records."""
 
-    Its kind, origin and range are learnt from the first cells, and stay for those read later.
-    """
+    range = 0.0
+    """The gap that counts as a difference of 1. If it is 0, any gap does."""
 
-    def __init__(self, name: Hashable, cells: Data, categorical: bool, weight: float) -> None:
-        checks.number(f"The weight of the column {name!r}", weight, least=0)
-        if weight == math.inf:
-            raise ValueError(f"The weight of the column {name!r} must be finite.")
+    def __init__(self, name: Hashable, weight: float) -> None:
         self.name = name
-        self.weight = float(weight)
-        self._kind = None if categorical or cells.is_categorical else _kind_in(cells.values)
-        self.codes: dict[Any, int] | None = None if self._kind else {}
-        """The number of each category, or None if the column holds quantities."""
-        self._origin: int | None = None
-        """Subtracted before a value becomes a float, so that close large ones stay apart."""
-        values = self.read(cells)
-        known = values[~np.isnan(values)]
-        self.range = float(known.max()) - float(known.min()) if self._kind else 0.0
-        if self.range == math.inf:
-            raise self._overflow()
+        self.weight = weight
 
+    @abstractmethod
     def read(self, cells: Data) -> Floats:
-        """A number for each cell."""
-        values = cells.values
-        if self.codes is not None:
-            return self._coded(values, self.codes)
-        is_typed = isinstance(values, np.ndarray) and _kind_in(values) == self._kind
-        offsets = self._offsets_of_array(values) if is_typed else None
-        return self._offsets(cells.objects) if offsets is None else offsets
+        """A number for each cell, with NaN for those that are missing."""
 
     def differences(self, gaps: Floats) -> Floats:
         """From the absolute gaps between such numbers to differences from 0 to 1. NaN stays."""
-        if not self.range:  # For categories, and for a constant column, any gap counts in full.
+        if not self.range:
             return np.minimum(np.ceil(gaps), 1)
         # A new object may lie outside the range, and counts as no further than all of it.
         return np.minimum(gaps / self.range, 1)
 
-    def _coded(self, cells: Array | list[Any], codes: dict[Any, int]) -> Floats:
-        """The code of each cell's category. New categories are added to `codes`."""
-        if isinstance(cells, np.ndarray):
-            distinct, which = np.unique_inverse(cells)
-            return self._coded(list(distinct), codes)[which]
+
+class _Categories(Field):
+    """A column whose cells are equal or not. Each category gets a code when it is first read."""
+
+    def __init__(self, name: Hashable, weight: float) -> None:
+        super().__init__(name, weight)
+        self._codes: dict[Any, int] = {}
+
+    def read(self, cells: Data) -> Floats:
+        if isinstance(cells.values, np.ndarray):
+            distinct, which = np.unique_inverse(cells.values)
+            return self._coded(list(distinct))[which]
+        return self._coded(cells.values)
+
+    def _coded(self, cells: list[Any]) -> Floats:
         kinds: set[Any] = set(map(type, cells))
         if any(issubclass(kind, Emptied) or _kind(kind) not in (None, "numbers") for kind in kinds):
             cells = list(map(_category, cells))
@@ -194,56 +184,78 @@ class Field:
         values = np.full(len(cells), np.nan)
         for row in np.unique(first).tolist():
             if not checks.is_missing(cells[row]):
-                values[row] = codes.setdefault(cells[row], len(codes))
+                values[row] = self._codes.setdefault(cells[row], len(self._codes))
         return values[first]
 
-    def _offsets_of_array(self, array: Array) -> Floats | None:
-        """What `_offsets` gives, in a few NumPy calls, or None if those would not be exact.
 
-        Like `_offsets`, it sets the origin on the first call.
-        """
-        if array.dtype.kind not in "mM":
-            return self._small_numbers(array)
-        unit, multiple = np.datetime_data(array.dtype)
-        if unit not in _NANOSECONDS or np.isnat(array).any() or self._origin is not None:
-            return None
-        ticks = array.astype(np.int64)
-        tick = _NANOSECONDS[unit] * multiple
-        # Offsets must be rounded only once: as they become floats, or as they are scaled.
-        if int(ticks.max()) - int(ticks.min()) >= (2**63 if tick == 1 else _EXACT):
-            return None
-        self._origin = int(ticks.min()) * tick
-        return np.asarray((ticks - ticks.min()) * float(tick))
+class _Quantities(Field):
+    """A column of one `kind`: "numbers", "dates" or "durations". Times count in nanoseconds.
 
-    def _small_numbers(self, cells: Any) -> Floats | None:
-        """These numbers as floats, which fixes the origin at 0, or None if another is needed."""
-        try:
-            values = np.array(cells, np.float64)
-        except OverflowError:
-            raise self._overflow() from None
-        if self._origin or (np.abs(values) >= _EXACT).any():
-            return None
-        self._origin = 0
+    Its origin and range are learnt from the first cells, and stay for those read later. A cell's
+    offset from the origin is exact until it is rounded, once, to a float.
+    """
+
+    def __init__(self, name: Hashable, weight: float, kind: str, cells: Data) -> None:
+        super().__init__(name, weight)
+        self._kind = kind
+        least, greatest = self._extremes(cells)
+        is_small = kind == "numbers" and least > -_EXACT and greatest < _EXACT
+        self._origin = 0 if is_small else math.floor(least)
+        low, high = self._offsets([least, greatest])
+        self.range = high - low
+        if self.range == math.inf:
+            raise self._overflow()
+
+    def read(self, cells: Data) -> Floats:
+        if self._origin == 0 and (small := self._small_numbers(cells)) is not None:
+            return small
+        if self._is_time_array(cells.values):
+            offsets = _time_offsets(cells.values, self._origin)
+            if offsets is not None:
+                return offsets
+        rows, exact = self._exact_cells(cells.objects)
+        values = np.full(cells.n, np.nan)
+        values[rows] = self._offsets(exact)
         return values
 
-    def _offsets(self, cells: list[Any]) -> Floats:
-        """Each cell less the origin, subtracted exactly. The first call chooses the origin."""
-        if self._kind == "numbers" and set(map(type, cells)) <= _PLAIN_NUMBERS:
-            small = self._small_numbers(cells)
-            if small is not None:
-                return small
+    def _extremes(self, cells: Data) -> tuple[_Rational, _Rational]:
+        """The least and the greatest cell."""
+        if (small := self._small_numbers(cells)) is not None:
+            return _exact(np.nanmin(small)), _exact(np.nanmax(small))
+        if self._is_time_array(cells.values):
+            return _exact(np.min(cells.values)), _exact(np.max(cells.values))
+        _, exact = self._exact_cells(cells.objects)
+        return min(exact), max(exact)
+
+    def _small_numbers(self, cells: Data) -> Floats | None:
+        """The cells as floats if they are plain numbers, all below 2**53. Otherwise None."""
+        if self._kind != "numbers":
+            return None
+        is_typed = isinstance(cells.values, np.ndarray) and _kind_in(cells.values) == "numbers"
+        if not (is_typed or set(map(type, cells.objects)) <= _PLAIN_NUMBERS):
+            return None
+        try:
+            values = np.array(cells.values if is_typed else cells.objects, np.float64)
+        except OverflowError:
+            raise self._overflow() from None
+        return None if (np.abs(values) >= _EXACT).any() else values
+
+    def _is_time_array(self, values: Any) -> bool:
+        """Whether these are NumPy's times of this column's kind, and none of them is missing."""
+        is_time = isinstance(values, np.ndarray) and values.dtype.kind in "mM"
+        return is_time and _kind_in(values) == self._kind and not np.isnat(values).any()
+
+    def _exact_cells(self, cells: list[Any]) -> tuple[list[int], list[_Rational]]:
+        """The rows whose cell is not missing, and the value of each."""
         rows = [row for row, cell in enumerate(cells) if not checks.is_missing(cell)]
         self._check(cells, rows)
-        exact = [_exact(cells[row]) for row in rows]
-        if self._origin is None:
-            is_small = self._kind == "numbers" and all(-_EXACT < value < _EXACT for value in exact)
-            self._origin = 0 if is_small else math.floor(min(exact))
-        values = np.full(len(cells), np.nan)
+        return rows, [_exact(cells[row]) for row in rows]
+
+    def _offsets(self, values: list[_Rational]) -> list[float]:
         try:
-            values[rows] = [float(value - self._origin) for value in exact]
+            return [float(value - self._origin) for value in values]
         except OverflowError:
             raise self._overflow() from None
-        return values
 
     def _check(self, cells: list[Any], rows: list[int]) -> None:
         """Refuse cells of another kind, infinite ones, and times that cannot be compared."""
@@ -272,6 +284,21 @@ class Field:
         return ValueError(f"The range of the column {self.name!r} overflows. Scale it down.")
 
 
+def _time_offsets(times: Any, origin: int) -> Floats | None:
+    """The nanoseconds from the origin to each of NumPy's times, or None if not exact enough."""
+    unit, multiple = np.datetime_data(times.dtype)
+    if unit not in _NANOSECONDS:
+        return None
+    tick = _NANOSECONDS[unit] * multiple
+    first_tick, remainder = divmod(origin, tick)
+    ticks = times.astype(np.int64)
+    farthest = max(int(ticks.max()) - first_tick, first_tick - int(ticks.min()))
+    # A count of ticks may round as it becomes a float, or as it is scaled, but not in both steps.
+    if remainder or abs(first_tick) >= 2**63 or farthest >= (2**63 if tick == 1 else _EXACT):
+        return None
+    return np.asarray((ticks - first_tick) * float(tick))
+
+
 def _kind_in(cells: Array | list[Any]) -> str | None:
     """The kind of the first cell that has an order, or None if all are categories."""
     kinds = (
@@ -294,7 +321,7 @@ def _kind(cls: Any) -> str | None:
     return None
 
 
-def _exact(cell: Any) -> int | Fraction:
+def _exact(cell: Any) -> _Rational:
     """A number with all its digits, a duration in nanoseconds, or a time as that since 1970."""
     if isinstance(cell, np.datetime64):
         cell = cell - np.datetime64(0, "D")  # Months and years become days.

@@ -31,8 +31,8 @@ from gdbscan.domains.records.agreement import (
     ONE_EDIT,
     OTHER_NUMBER,
     SIMILAR,
-    Content,
 )
+from gdbscan.domains.records.cells import Content
 
 _RANDOM, _MATCHES, _RELATED = range(3)  # The classes. All from the third on are related.
 _LEVELS = MISSING + 1
@@ -81,6 +81,13 @@ class Sample(NamedTuple):
     unit: float
     """The weight of one random pair."""
 
+    def merged(self) -> "Sample":
+        """The same sample with one pair for all that look alike, as most random pairs do."""
+        first = first_equal_rows(np.hstack([self.levels, self.rarity]))
+        kept = np.flatnonzero(first == np.arange(len(first)))
+        weights = np.bincount(first, self.weights)[kept].astype(float)
+        return Sample(self.levels[kept], self.rarity[kept], weights, self.unit)
+
 
 class Mixture:
     """The classes of the pairs of n records, whose columns are of these kinds.
@@ -89,7 +96,7 @@ class Mixture:
     ----------
     sizes : ndarray of float
         The number of pairs in each class.
-    shares : ndarray of bool
+    is_shared : ndarray of bool
         By class and column: whether the class agrees in that column as matches do.
     m, u : ndarray of float
         By column and level.
@@ -102,17 +109,17 @@ class Mixture:
         self._n, self._kinds = n, kinds
         self._counts: Floats
         """By class, column and level: the pairs, as of the latest step of EM."""
-        self.shares = np.array([[False] * width, [True] * width])
+        self.is_shared = np.array([[False] * width, [True] * width])
         self.sizes = np.array([total, max(min(n, total), 1) / _FIRST_MATCHES])
         self.m = np.tile(_PRIOR_M, (width, 1))
         self.u = _random_agreement(_counts(indicators, sample.weights[:, None])[0], sample)
-        self._unshared = np.ones((2, width, MISSING))
+        self._unshared_ratios = np.ones((2, width, MISSING))
         """By class, column and level: the likelihood ratio if it does not share the column."""
 
-        self._iterate(sample, indicators, _ITERATIONS)
+        self._iterate(sample, indicators)
         while len(self.sizes) < _MOST_CLASSES and self._add_class(sample, indicators):
-            self._iterate(sample, indicators, _ITERATIONS)
-        self._iterate(sample, indicators, _ITERATIONS)
+            self._iterate(sample, indicators)
+        self._iterate(sample, indicators)
         self._is_match = self._matching_classes()
 
     def distances(self, levels: Array, rarity: Floats) -> Floats:
@@ -129,29 +136,29 @@ class Mixture:
         """
         for k in _RELATED + np.argsort(-self.sizes[_RELATED:]):
             if self._holds_duplicates(k):
-                return np.asarray(~self.shares[k])
+                return np.asarray(~self.is_shared[k])
         return np.zeros(len(self._kinds), bool)
 
     def _holds_duplicates(self, k: int) -> bool:
         """Whether the related class k is really the duplicates, apart from incidental columns."""
-        kinds, shares, size = self._kinds, self.shares[k], self.sizes[k]
+        kinds, is_shared, size = self._kinds, self.is_shared[k], self.sizes[k]
         is_prose = kinds == Content.PROSE
         is_words = is_prose | (kinds == Content.NAMES)
         # The more columns agree, the less one that does not can say.
-        may_be_incidental = ~is_words | (is_prose & (shares.sum() >= _COLUMNS_AGAINST_PROSE))
-        is_row_id = (kinds == Content.SERIALS) & (shares.sum() >= _COLUMNS_AGAINST_SERIALS)
+        may_be_incidental = ~is_words | (is_prose & (is_shared.sum() >= _COLUMNS_AGAINST_PROSE))
+        is_row_id = (kinds == Content.SERIALS) & (is_shared.sum() >= _COLUMNS_AGAINST_SERIALS)
         is_row_id |= kinds == Content.STAMPS
 
-        typos = self._counts[k, shares & is_words][:, [ONE_EDIT, NEARLY_EQUAL]].sum()
+        typos = self._counts[k, is_shared & is_words][:, [ONE_EDIT, NEARLY_EQUAL]].sum()
         has_typos = typos >= max(_FEWEST_TYPOS, size / _PAIRS_PER_TYPO)
         # If these are the duplicates, the supposed matches are only those of them that agree in
         # the other columns by chance. The test allows half as many again, and a few more.
-        by_chance = (size + self.sizes[_MATCHES]) * self.u[~shares, EQUAL].prod()
+        by_chance = (size + self.sizes[_MATCHES]) * self.u[~is_shared, EQUAL].prod()
         explains_matches = self.sizes[_MATCHES] <= 1.5 * by_chance + min(typos, size) / 5 + 2
         return bool(
-            may_be_incidental[~shares].all()
-            and is_words[shares].any()
-            and (has_typos or is_row_id[~shares].all())
+            may_be_incidental[~is_shared].all()
+            and is_words[is_shared].any()
+            and (has_typos or is_row_id[~is_shared].all())
             and size <= _MOST_DUPLICATES * self._n
             and explains_matches
         )
@@ -159,8 +166,8 @@ class Mixture:
     def _matching_classes(self) -> Mask:
         """The matches, and smaller classes that share two names and a date: people who moved."""
         is_match = (
-            ((self.shares & (self._kinds == Content.NAMES)).sum(axis=1) >= 2)
-            & (self.shares & (self._kinds == Content.DATES)).any(axis=1)
+            ((self.is_shared & (self._kinds == Content.NAMES)).sum(axis=1) >= 2)
+            & (self.is_shared & (self._kinds == Content.DATES)).any(axis=1)
             & (self.sizes <= self.sizes[_MATCHES])
         )
         is_match[_MATCHES] = True
@@ -168,37 +175,37 @@ class Mixture:
 
     def _log_odds(self, indicators: Any, rarity: Floats) -> Floats:
         """By class and pair: the log of the class's size times its likelihood ratio."""
-        ratios = self._log_ratios(indicators, rarity, self.shares, self._unshared)
+        ratios = self._log_ratios(indicators, rarity, self.is_shared, self._unshared_ratios)
         return np.asarray(ratios + np.log(self.sizes)[:, None])
 
     def _log_ratios(
-        self, indicators: Any, rarity: Floats, shares: Mask, unshared: Floats
+        self, indicators: Any, rarity: Floats, is_shared: Mask, unshared: Floats
     ) -> Floats:
         """By class and pair: the log of the likelihood ratio against a random pair."""
         shared = self.m / self.u
         shared[:, EQUAL] = self.m[:, EQUAL]  # The rarity of the value takes the place of u.
-        table = np.zeros((*shares.shape, _LEVELS))
-        table[:, :, :MISSING] = np.log(np.where(shares[:, :, None], shared, unshared))
-        ratios = np.ascontiguousarray((indicators @ table.reshape(len(shares), -1).T).T)
+        table = np.zeros((*is_shared.shape, _LEVELS))
+        table[:, :, :MISSING] = np.log(np.where(is_shared[:, :, None], shared, unshared))
+        ratios = np.ascontiguousarray((indicators @ table.reshape(len(is_shared), -1).T).T)
         # A matrix product might sum in another order for another number of pairs. This loop never
         # does, so a pair's distance does not depend on the pairs that are measured with it.
-        for k, column in np.argwhere(shares):
+        for k, column in np.argwhere(is_shared):
             ratios[k] += rarity[:, column]
         return ratios
 
-    def _iterate(self, sample: Sample, indicators: Any, iterations: int) -> None:
+    def _iterate(self, sample: Sample, indicators: Any) -> None:
         """Steps of EM: spread each pair over the classes, and estimate all parameters from that."""
-        for _ in range(iterations):
+        for _ in range(_ITERATIONS):
             members = _scaled_exp(self._log_odds(indicators, sample.rarity))
             members *= sample.weights / members.sum(axis=0)
             counts = self._counts = _counts(indicators, members.T)
             self.sizes = members.sum(axis=1) + 0.5  # Half a pair keeps each logarithm finite.
             self.m = _limited(_normalized(counts[_MATCHES] + _PRIOR_PAIRS * _PRIOR_M))
-            self.u = _random_agreement((counts * ~self.shares[:, :, None]).sum(axis=0), sample)
-            self._unshared[_RELATED:] = self._disagreement(counts[_RELATED:])
+            self.u = _random_agreement((counts * ~self.is_shared[:, :, None]).sum(axis=0), sample)
+            self._unshared_ratios[_RELATED:] = self._disagreement(counts[_RELATED:])
 
     def _disagreement(self, counts: Floats) -> Floats:
-        """`_unshared` for related classes, from their counts by class, column and level.
+        """`_unshared_ratios` for related classes, from their counts by class, column and level.
 
         Each class disagrees in its own way. Neighbours in one street have similar addresses.
         """
@@ -215,19 +222,21 @@ class Mixture:
         # This is the log of each pair's total odds under the classes so far.
         explained = log_odds.max(axis=0) + np.log(odds.sum(axis=0))
         matches = sample.weights * odds[_MATCHES] / odds.sum(axis=0)
-        best, best_gain = None, _LEAST_GAIN + self.shares.shape[1]
-        for shares, examples in _patterns(sample.levels, matches):
+        best, best_gain = None, _LEAST_GAIN + self.is_shared.shape[1]
+        for pattern, examples in _patterns(sample.levels, matches):
             unshared = self._disagreement(_counts(indicators, examples[:, None]))
-            ratios = self._log_ratios(indicators, sample.rarity, shares[None], unshared)[0]
+            ratios = self._log_ratios(indicators, sample.rarity, pattern[None], unshared)[0]
             size, gain = _best_size(ratios - explained, sample.weights, examples.sum())
             is_large = size > _SMALLEST_CLASS * self.sizes[_MATCHES]
             if is_large and gain > max(best_gain, _LEAST_GAIN_PER_PAIR * size):
-                best, best_gain = (shares, unshared, size), gain
-        if best is not None:
-            self.shares = np.vstack([self.shares, best[0]])
-            self._unshared = np.concatenate([self._unshared, best[1]])
-            self.sizes = np.append(self.sizes, best[2])
-        return best is not None
+                best, best_gain = (pattern, unshared, size), gain
+        if best is None:
+            return False
+        pattern, unshared, size = best
+        self.is_shared = np.vstack([self.is_shared, pattern])
+        self._unshared_ratios = np.concatenate([self._unshared_ratios, unshared])
+        self.sizes = np.append(self.sizes, size)
+        return True
 
 
 def _patterns(levels: Array, matches: Floats) -> Iterator[tuple[Mask, Floats]]:

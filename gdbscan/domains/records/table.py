@@ -8,13 +8,14 @@ import collections
 import datetime
 import decimal
 import itertools
+import math
 from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Rows, first_equal
-from gdbscan.checks import is_missing
+from gdbscan import checks
+from gdbscan.arrays import Array, Mask, Rows, first_equal, first_equal_in_all
 from gdbscan.data import Data, frames, is_frame
 
 
@@ -46,6 +47,35 @@ def read_columns(data: Data, names: list[Hashable]) -> dict[Hashable, Data]:
     if absent and not may_omit:
         raise ValueError(f"No column {absent[0]!r}. There are {list(table)}.")
     return {name: table.get(name) or Data([None] * data.n) for name in names}
+
+
+def column_key(name: Hashable, table: dict[Hashable, Data], data: Data) -> Hashable:
+    """The key in `read_table(data)` of a column that the user has named."""
+    if name in table or not data.n:
+        return name
+    # Tuples have their columns by position, but a key or their class may name them too.
+    positions = {known: position for position, known in enumerate(data.names or [])}
+    if name not in positions or positions[name] not in table:
+        raise ValueError(f"No column {name!r}. There are {data.names or list(table)}.")
+    return positions[name]
+
+
+def column_weight(name: Hashable, weight: Any) -> float:
+    """The weight that the user has given a column, once it is checked."""
+    checks.number(f"The weight of the column {name!r}", weight, least=0)
+    if weight == math.inf:
+        raise ValueError(f"The weight of the column {name!r} must be finite.")
+    return float(weight)
+
+
+def first_equal_records(columns: Array, is_blank: Mask) -> Rows:
+    """For each record, the position of the first that has the same number in every column.
+
+    A blank record has no cell by which to compare it, and so equals no other.
+    """
+    codes = [np.unique(column, return_inverse=True)[1] for column in columns]
+    distinct_if_blank = np.where(is_blank, np.arange(len(is_blank)) + 1, 0)
+    return first_equal_in_all([*codes, distinct_if_blank])
 
 
 def distinct_texts(column: Data) -> tuple[list[str], Rows]:
@@ -91,7 +121,7 @@ def as_text(cell: Any) -> str:
         return cell
     if type(cell) in (int, datetime.date):
         return str(cell)
-    if is_missing(cell):
+    if checks.is_missing(cell):
         return ""
     if isinstance(cell, np.datetime64):
         cell = cell.astype("M8[us]").item()

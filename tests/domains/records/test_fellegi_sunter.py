@@ -10,6 +10,7 @@ import pytest
 
 import gdbscan as gd
 from gdbscan.domains.records import agreement
+from gdbscan.domains.records.cells import TextColumn, Values
 from gdbscan.runtime import policy
 from gdbscan.runtime.warm_up import WarmUp
 from gdbscan.testing import check_index, check_metric
@@ -48,11 +49,11 @@ def pair_f(result, truth):
 )
 def test_levels_of_agreement(first, second, levels):
     rows = np.arange(2)
-    columns = [agreement.TextColumn(list(cells), rows) for cells in zip(first, second, strict=True)]
+    columns = [TextColumn(list(cells), rows) for cells in zip(first, second, strict=True)]
     parts = [column.values(column.idf(rows)) for column in columns]
     cells = np.column_stack([column.cells for column in columns])
     cells[:, 1] += np.where(cells[:, 1] < 0, 0, len(parts[0].hashes))
-    found = agreement.compare(cells, agreement.Values.concatenate(parts), rows[:1], rows[1:])
+    found = agreement.compare(cells, Values.concatenate(parts), rows[:1], rows[1:])
     assert found[0].tolist() == [getattr(agreement, level) for level in levels]
 
 
@@ -61,9 +62,9 @@ def test_a_short_job_gets_the_levels_of_the_kernel_without_compiling(monkeypatch
     words = ["", "", "a", "ann", "nan", "anna", "marlow", "marlowe", "harlow road", "12", "13"]
     rows = np.arange(300)
     texts = [[" ".join(rng.choice(words, rng.integers(1, 4))) for _ in rows] for _ in range(4)]
-    columns = [agreement.TextColumn(column, rows) for column in texts]
+    columns = [TextColumn(column, rows) for column in texts]
     parts = [column.values(column.idf(rows)) for column in columns]
-    values = agreement.Values.concatenate(parts)
+    values = Values.concatenate(parts)
     cells = rng.integers(len(values.hashes), size=(300, 4))
     cells[rng.random(cells.shape) < 0.1] = -1
     p, q = rng.integers(300, size=(2, 20_000))
