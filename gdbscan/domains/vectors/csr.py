@@ -24,13 +24,13 @@ def row_batches(sizes: Rows) -> list[slice]:
     return list(batches(sizes, 2 * SHORTEST_SLICE())) or [slice(0, 0)]
 
 
-def map_rows(function: Callable[[Any], Any], matrix: Any) -> Any:
+def _map_rows(function: Callable[[Any], Any], matrix: Any) -> Any:
     """Apply `function` to a copy of each batch of rows, and stack the results."""
     from scipy import sparse
 
     parts = row_batches(np.diff(matrix.indptr))
     mapped = current_run().map(lambda part: function(matrix[part]), parts)
-    return sparse.vstack(mapped, "csr") if mapped[1:] else mapped[0]
+    return sparse.vstack(mapped, "csr") if len(mapped) > 1 else mapped[0]
 
 
 def canonical(matrix: Any, dtype: Any = None) -> Any:
@@ -45,7 +45,7 @@ def canonical(matrix: Any, dtype: Any = None) -> Any:
 
     # Other forms add up their repeated entries as they are converted, which could overflow.
     is_csr = sparse.issparse(matrix) and matrix.format == "csr"
-    return map_rows(tidied, sparse.csr_array(matrix, dtype=None if is_csr else dtype))
+    return _map_rows(tidied, sparse.csr_array(matrix, dtype=None if is_csr else dtype))
 
 
 def unit_rows(values: Any, weights: Floats | None = None) -> Any:
@@ -75,7 +75,7 @@ def unit_rows(values: Any, weights: Floats | None = None) -> Any:
         points.eliminate_zeros()  # An entry may have underflowed.
         return points
 
-    return map_rows(scaled, values)
+    return _map_rows(scaled, values)
 
 
 def row_totals(cells: Floats, starts: Array) -> Floats:

@@ -136,7 +136,7 @@ def _cost_of_prefix_product(vectors: SparseVectors, eps: float) -> float:
     if vectors.n > _FEW_ROWS and eps < math.inf:
         some = vectors.take(_sampled_rows(vectors.n))
         search = InvertedSearch(some, eps)
-        with_other_rows = search.products.sum() - search.prefixes.nnz
+        with_other_rows = search.work.sum() - search.prefixes.nnz
         products *= with_other_rows / some.n**2
     operations = _SPLIT_AN_ENTRY * vectors.points.nnz + _MULTIPLY_TWO_ENTRIES * products
     return float(_SPLIT_STEPS * rates.SETUP + operations * rates.OPERATION)
@@ -180,7 +180,7 @@ class InvertedSearch(Search):
     ----------
     prefixes : sparse matrix
         The magnitudes of each row's prefix, and the extra column of the small rows.
-    products : ndarray of int
+    work : ndarray of int
         How many multiplications each row's search takes.
     """
 
@@ -195,7 +195,7 @@ class InvertedSearch(Search):
         (points,) = without_unused_columns(space.points)
         rows = _rarest_first(space.euclidean_bounds(points))
         in_prefix, is_small, squares, suffix_squares = _split_rows(rows, space.safe_limit(eps))
-        norms, suffix_norms = np.sqrt(np.stack([squares, suffix_squares]) + _TINY**2)
+        norms, suffix_norms = np.sqrt(squares + _TINY**2), np.sqrt(suffix_squares + _TINY**2)
         self._norms = _Norms(squares, norms, suffix_norms)
         # No row needs a smaller product with its neighbours than one with these norms would.
         self._most_favourable = _Norms(squares.min(), norms.max(), suffix_norms.max())
@@ -206,8 +206,8 @@ class InvertedSearch(Search):
         self.prefixes = sparse.hstack([sparse.csr_array(entries, rows.shape), small_column], "csr")
         self._postings = self.prefixes.T.tocsr()
         sizes = np.diff(self._postings.indptr)
-        products_by_entry = sizes[self.prefixes.indices]
-        self.products = np.diff(offsets(products_by_entry)[self.prefixes.indptr])
+        work_by_entry = sizes[self.prefixes.indices]
+        self.work = np.diff(offsets(work_by_entry)[self.prefixes.indptr])
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         return (self.space.close(p, q, eps) for p, q in self._candidates(rows, eps))
@@ -221,17 +221,20 @@ class InvertedSearch(Search):
     def _candidates(self, rows: Rows, eps: float) -> Iterator[tuple[Rows, Rows]]:
         """In batches, the pairs whose prefixes have a large enough product."""
         limit = self.space.safe_limit(eps)
-        for batch in batches(self.products[rows], BLOCK + self.n):
+        for batch in batches(self.work[rows], BLOCK + self.n):
             some = rows[batch]
-            shared = self.prefixes[some] @ self._postings
+            products = self.prefixes[some] @ self._postings
             # The first test is against the best that any row could do, which is one number a row.
+            # Both tests look for products that are too low, so that a NaN keeps its pair.
             least = _least_product(self._norms.of(some), self._most_favourable, limit)
-            at = np.flatnonzero(~(shared.data < np.repeat(least, np.diff(shared.indptr))))
-            p = some[shared.indptr.searchsorted(at, "right") - 1]
-            q = shared.indices[at]
+            is_too_low = products.data < np.repeat(least, np.diff(products.indptr))
+            at = np.flatnonzero(~is_too_low)
+            p = some[products.indptr.searchsorted(at, "right") - 1]
+            q = products.indices[at]
             least = _least_product(self._norms.of(p), self._norms.of(q), limit)
-            near = np.flatnonzero(~(shared.data[at] < least))
-            yield p[near], q[near].astype(np.intp)
+            is_too_low = products.data[at] < least
+            kept = np.flatnonzero(~is_too_low)
+            yield p[kept], q[kept].astype(np.intp)
 
 
 def _sparse_rows(space: Space) -> SparseVectors:

@@ -5,7 +5,7 @@ It is the prefix filter of L2AP (Anastasiu and Karypis 2014), with bit signature
 wanted. Entries are sorted from the rarest column on. An entry's *suffix* is its row from there on,
 and a row's *prefix* is its entries whose suffix has a norm that reaches the floor.
 
-Each column has a posting list, with a *posting* for each row that has the column in its prefix. A
+`prefixes.py` builds a list for each column, with a *posting* for each row whose prefix has it. A
 query reads the lists of its own prefix. A posting must pass four tests, each dearer than the last:
 
 1. The product of the two suffix norms reaches the floor. Lists are sorted by falling suffix norm,
@@ -29,61 +29,40 @@ import numpy as np
 from numba import types
 from numba.core import cgutils
 
-from gdbscan.arrays import BLOCK, Array, Floats, Rows, ranges
-from gdbscan.domains.vectors.csr import row_batches
+from gdbscan.arrays import BLOCK, Array, Floats, Mask, Rows, ranges
 from gdbscan.domains.vectors.lanes import replace_largest
-from gdbscan.domains.vectors.prefixes import ColumnRanks, RankedRows
+from gdbscan.domains.vectors.prefixes import (
+    LONGEST_SUFFIX,
+    ColumnRanks,
+    PostingLists,
+    RankedRows,
+    posting_lists,
+)
 from gdbscan.domains.vectors.similarity import SimilaritySearch, Wanted
 from gdbscan.domains.vectors.sparse import SparseVectors
 from gdbscan.engine.union_find import CachedLabels
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.predicates import Joined
 from gdbscan.protocols.spaces import Space
-from gdbscan.runtime import sorting
 from gdbscan.runtime.jit import borrowing, kernel, trailing_zeros
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES, Code, operation
-
-_LEVELS = 255  # A posting's suffix norm is rounded up to a multiple of 1 / _LEVELS, to sort it.
-_LONGEST_SUFFIX = 256  # For a suffix of more entries, a signature would rule out nothing.
-
-# The width of a signature is a power of two. It is at most this many bits for each entry of an
-# average row, which leaves few bits set by chance.
-_BITS_PER_ENTRY = 17
-_SIGNATURE_BITS = 1 << 32  # All signatures together have at most this many bits, if widths allow.
-_LEAST_WIDTH = 64
-_GREATEST_WIDTH = 1024
 
 _TABLE = 2048  # A query's entries are hashed into this many cells, which stay in the fastest cache.
 _MAX_WORK = 1 << 24  # `_probe` returns after about this many steps, so that Ctrl-C is heard.
 _STEPS_PER_LOOK_UP = 64  # This many of those steps take as long as finding one row's component.
 # Once more postings of a block than this were in the query's component, all of it is checked.
 _FEW_SKIPPED = 3
-_BATCH = 512 * LANES  # With whole blocks, no two threads write one word of a signature.
 _NO_BLOCKS = np.empty(0, np.int32)
-
-
-class _PostingLists(NamedTuple):
-    """The posting lists of all columns, end to end."""
-
-    starts: Rows
-    """A column has the postings `starts[column] : starts[column + 1]` of the next four arrays."""
-    entries: Rows
-    """The position of the posting's entry in the `RankedRows`."""
-    rows: Array
-    suffix_norms: Array
-    """Unlike those of `RankedRows`, these are rounded up to a multiple of `1 / _LEVELS`."""
-    peaks: Array
-    """The largest magnitude in the suffix."""
-    signatures: Array
-    """`signatures[bit, block]` has that bit of each of the block's postings."""
 
 
 class _ProbeOutput(NamedTuple):
     """The arrays that `_probe` writes."""
 
     table: Floats
-    """The query's magnitudes by hashed column. It starts and ends as zeros."""
+    """The query's magnitudes by hashed column. It is zeros between two queries."""
+    is_hashed: Mask
+    """One flag: whether `table` is filled. Most queries never get far enough to need it."""
     heaps: Floats
     """One heap of the query's k highest similarities, negated."""
     p: Rows
@@ -97,13 +76,24 @@ class _ProbeInput(NamedTuple):
 
     queries: RankedRows
     wanted: Wanted
+    """The floor, and what may raise it: see `_probe`."""
     margin: float
     """A floor stays this far below the similarity that raised it."""
     members: RankedRows
     """The indexed rows."""
-    lists: _PostingLists
+    lists: PostingLists
     block_components: Array
     """`_PostingJoin.block_components` in a pass over all pairs (a self-join), and else empty."""
+
+
+class _Query(NamedTuple):
+    """One task of `_probe`: the entries `first:end` of the row p of `queries`."""
+
+    p: int
+    first: int
+    end: int
+    component: int
+    """That of p, or -1 if no components are given."""
 
 
 class _PostingJoin(NamedTuple):
@@ -112,7 +102,7 @@ class _PostingJoin(NamedTuple):
     joined: Joined
     components: CachedLabels[Rows]
     block_components: Array
-    """By block: 0, or 1 more than a row whose component is known to hold all the block's rows."""
+    """By block: 0, or 1 more than a *witness*, a row whose component has all the block's rows."""
 
 
 class PostingSearch(SimilaritySearch):
@@ -126,7 +116,7 @@ class PostingSearch(SimilaritySearch):
         super().__init__(space)
         self._ranks = ColumnRanks(space.points)
         self._members = self._ranks.ranked(space.points, run)
-        self._lists = _lists(self._members, self._ranks.count, self.floor(eps), run)
+        self._lists = posting_lists(self._members, self._ranks.count, self.floor(eps), run)
         # `pairs` keeps its state here between calls. Another `joined` function starts a new pass.
         self._join: _PostingJoin | None = None
 
@@ -172,8 +162,14 @@ class PostingSearch(SimilaritySearch):
         # There is space for n more pairs, since the last task may find all rows. Pages that are
         # not written to take no memory.
         capacity = min(BLOCK // 16, max(self.n, 1000)) + self.n
-        found = np.empty(capacity, np.intp), np.empty(capacity, np.intp), np.empty(capacity)
-        out = _ProbeOutput(np.zeros(_TABLE), np.empty((1, wanted.k)), *found)
+        out = _ProbeOutput(
+            table=np.zeros(_TABLE),
+            is_hashed=np.zeros(1, bool),
+            heaps=np.empty((1, wanted.k)),
+            p=np.empty(capacity, np.intp),
+            q=np.empty(capacity, np.intp),
+            similarities=np.empty(capacity),
+        )
         block_components = _NO_BLOCKS if join is None else join.block_components
         while len(tasks):
             if join is not None:
@@ -186,82 +182,6 @@ class PostingSearch(SimilaritySearch):
                 join.components.charge(work // _STEPS_PER_LOOK_UP + count)
             yield Pairs(out.p[:count].copy(), out.q[:count].copy())
             tasks = tasks[done:]
-
-
-def _lists(members: RankedRows, n_columns: int, floor: float, run: Run) -> _PostingLists:
-    """The postings of the entries whose suffix norm reaches the floor."""
-    starts, columns, _, suffix_norms = members
-    entry_bits = len(columns).bit_length()
-    column_shift = entry_bits + _LEVELS.bit_length()
-
-    sizes = np.diff(starts)
-    row_of_entry = np.empty(len(columns), np.int32)
-
-    def keys_of(rows: slice) -> Rows:
-        """A sort key for each posting of these rows: its column, falling norm, and entry."""
-        part = slice(starts[rows.start], starts[rows.stop])
-        row_of_entry[part] = np.repeat(np.arange(rows.start, rows.stop), sizes[rows])
-        entries = part.start + np.flatnonzero(suffix_norms[part] >= floor)
-        levels = np.minimum(np.ceil(suffix_norms[entries] * _LEVELS), _LEVELS).astype(np.intp)
-        high = columns[entries].astype(np.intp) << column_shift
-        return high | (_LEVELS - levels) << entry_bits | entries
-
-    keys = np.concatenate(run.map(keys_of, row_batches(sizes)))
-    sorting.sort(keys, run)
-    list_starts = keys.searchsorted(np.arange(n_columns + 1) << column_shift)
-
-    bits = min(_BITS_PER_ENTRY * sizes.mean(), _SIGNATURE_BITS / len(keys), _GREATEST_WIDTH)
-    width = max(_LEAST_WIDTH, 2 ** int(np.log2(bits)))
-    # A row of `signatures` is padded to an odd number of cache lines, which hold 16 words each.
-    # The rows then fall into different sets of the cache. `(x | 31) + 17` is an odd multiple of 16.
-    blocks = (len(keys) // LANES | 31) + 17
-    lists = _PostingLists(
-        starts=list_starts,
-        entries=keys,  # `_fill` strips each key down to its entry, in place.
-        rows=np.zeros(blocks * LANES, np.int32),
-        suffix_norms=np.zeros(blocks * LANES, np.float32),
-        peaks=np.zeros(blocks * LANES, np.float32),
-        signatures=np.zeros((width, blocks), np.uint32),
-    )
-
-    def fill(first: int) -> None:
-        _fill(first, min(first + _BATCH, len(keys)), entry_bits, members, row_of_entry, lists)
-
-    run.map(fill, range(0, len(keys), _BATCH))
-    return lists
-
-
-@kernel
-@borrowing
-def _fill(
-    first: int,
-    last: int,
-    entry_bits: int,
-    members: RankedRows,
-    row_of_entry: Array,
-    lists: _PostingLists,
-) -> None:
-    """Complete these postings, whose `entries` still hold their sort keys."""
-    starts, columns, cells, _ = members
-    _, entries, rows, suffix_norms, peaks, signatures = lists
-    mask = np.uint32(len(signatures) - 1)
-    for at in range(first, last):
-        suffix_norms[at] = 1 - (entries[at] >> entry_bits & _LEVELS) / _LEVELS
-        entries[at] &= (1 << entry_bits) - 1
-        rows[at] = row_of_entry[entries[at]]
-    for at in range(first, last):
-        block, lane = np.uint64(at // LANES), np.uint32(1 << at % LANES)
-        end = starts[rows[at] + 1]
-        if end - entries[at] > _LONGEST_SUFFIX:  # Set all bits, and bound the peak by the norm.
-            peaks[at] = suffix_norms[at]
-            for bit in range(len(signatures)):
-                signatures[bit, block] |= lane
-            continue
-        peak = np.float32(0)
-        for entry in range(np.uint64(entries[at]), np.uint64(end)):
-            signatures[np.uint32(columns[entry]) & mask, block] |= lane
-            peak = max(peak, abs(cells[entry]))
-        peaks[at] = peak
 
 
 @kernel
@@ -278,7 +198,7 @@ def _probe(tasks: Rows, request: _ProbeInput, out: _ProbeOutput) -> tuple[int, i
       the best edge so far that leaves its component. A row's ceiling is the similarity at its core
       distance, which none of its edges can exceed.
     """
-    _, wanted, margin, members, lists, block_components = request
+    queries, wanted, margin, members, lists, block_components = request
     is_join = len(block_components) > 0
     n = len(members.starts) - 1
     done = count = work = 0
@@ -286,90 +206,108 @@ def _probe(tasks: Rows, request: _ProbeInput, out: _ProbeOutput) -> tuple[int, i
         task = tasks[done]
         done += 1
         p: Any = np.intp(lists.rows[task]) if is_join else task
+        first = lists.entries[task] if is_join else queries.starts[p]
+        component = wanted.components[p] if len(wanted.components) else -1
+        query = _Query(p, first, queries.starts[p + 1], component)
         floor = wanted.floor
         if len(wanted.ceilings):
-            floor = max(floor, wanted.best[wanted.components[p]] - margin)
+            floor = max(floor, wanted.best[component] - margin)
             if wanted.ceilings[p] < floor:
                 continue
         for at in range(wanted.k):
             out.heaps[0, at] = np.inf
-        end, floor, steps = _search_prefix(p, task if is_join else -1, floor, request, out, count)
-        count = _keep_reaching(p, floor, wanted, n, out, count, end)
-        work += steps
+
+        first_pair = count
+        work += query.end - first
+        for entry in range(first, first + 1 if is_join else query.end):
+            if queries.suffix_norms[entry] < floor:  # The prefix has ended.
+                break
+            stop = task if is_join else lists.starts[queries.columns[entry] + 1]
+            count, floor, steps = _search_list(query, entry, stop, floor, request, out, count)
+            work += steps
+        _clear_table(query, queries, out)
+        count = _keep_reaching(p, floor, wanted, n, out, first_pair, count)
     return done, count, work
 
 
 @borrowing
-def _search_prefix(
-    p: int, p_posting: int, floor: float, request: _ProbeInput, out: _ProbeOutput, count: int
+def _search_list(
+    query: _Query,
+    entry: int,
+    stop: int,
+    floor: float,
+    request: _ProbeInput,
+    out: _ProbeOutput,
+    count: int,
 ) -> tuple[int, float, int]:
-    """Read the lists of p's prefix, and write the similar rows to `out` from `count` on.
+    """Read the list of one entry of the query, up to the posting `stop`.
 
-    In a self-join, `p_posting` is a posting of p, and only the part of its list before it is read.
-    Otherwise it is -1. Returns the new count, the floor by then, and the steps taken.
+    The similar rows are written to `out` from `count` on. Returns the new count, the floor by then,
+    and the steps taken.
     """
     queries, wanted, _, members, lists, block_components = request
     columns, cells, suffix_norms = queries.columns, queries.cells, queries.suffix_norms
     components = wanted.components
-    is_join = p_posting >= 0
-    first, end = lists.entries[p_posting] if is_join else queries.starts[p], queries.starts[p + 1]
-    component = components[p] if len(components) else -1
-    is_hashed = False
-    work = end - first
-    for entry in range(first, first + 1 if is_join else end):
-        if suffix_norms[entry] < floor:
-            break
-        low = lists.starts[columns[entry]]
-        high = p_posting if is_join else lists.starts[columns[entry] + 1]
-        # `_screen` reads p's entries up to `last`. Those past it count only by their norm.
-        last = min(end, entry + _LONGEST_SUFFIX)
-        unscreened = suffix_norms[last] if last < end else np.float32(0)
-        while low < high and lists.suffix_norms[low] * suffix_norms[entry] >= floor:
-            block = low // LANES
-            base = block * LANES
-            # `passed` is the mask of the block's postings that are still candidates.
-            passed = _bits_between(low - base, min(high - base, LANES))
-            low = base + LANES
-            work += 1
-            # Skip a block whose rows are all known to be in p's component.
-            witness = block_components[block] if is_join else 0
-            if witness and components[witness - 1] == component:
+    is_join = len(block_components) > 0
+    # `_screen` reads the query's entries up to `last`. Those past it count only by their norm.
+    last = min(query.end, entry + LONGEST_SUFFIX)
+    unscreened = suffix_norms[last] if last < query.end else np.float32(0)
+    start = lists.starts[columns[entry]]
+    work = 0
+    while start < stop and lists.suffix_norms[start] * suffix_norms[entry] >= floor:
+        block = start // LANES
+        base = block * LANES
+        candidates = _bits_between(start - base, min(stop - base, LANES))  # A bit for each posting.
+        start = base + LANES
+        work += 1
+        witness = block_components[block] if is_join else 0
+        if witness and components[witness - 1] == query.component:
+            continue
+        work += last - entry
+        candidates &= _screen(
+            lists.signatures, lists.peaks, lists.suffix_norms, block,
+            columns, cells, entry, last, unscreened, np.float32(floor),
+        )  # fmt: skip
+        n_linked = 0
+        while candidates:
+            posting = base + trailing_zeros(np.uint64(candidates))
+            candidates &= candidates - 1  # This clears the lowest bit.
+            q = lists.rows[posting]
+            if len(components) and components[q] == query.component:
+                n_linked += 1
                 continue
-            work += last - entry
-            passed &= _screen(
-                lists.signatures, lists.peaks, lists.suffix_norms, block,
-                columns, cells, entry, last, unscreened, np.float32(floor),
-            )  # fmt: skip
-            skipped = 0  # How many of them are in p's component already.
-            while passed:
-                posting = base + trailing_zeros(np.uint64(passed))
-                passed &= passed - 1
-                q = lists.rows[posting]
-                if len(components) and components[q] == component:
-                    skipped += 1
-                    continue
-                if len(wanted.ceilings) and wanted.ceilings[q] < floor:
-                    continue
-                if not is_hashed:  # Most tasks never get this far, and are spared the table.
-                    for at in range(np.uint64(first), np.uint64(end)):
-                        out.table[columns[at] & _TABLE - 1] += abs(cells[at])
-                    is_hashed = True
-                start, stop = lists.entries[posting], members.starts[q + 1]
-                work += stop - start
-                if _hashed_product(out.table, members, start, stop) >= floor:
-                    similarity = _product_from(entry, queries, p, members, q)
-                    if similarity >= floor:
-                        floor = _record(p, q, similarity, floor, request, out, count)
-                        count += 1
-            work += skipped
-            may_be_whole = is_join and skipped > _FEW_SKIPPED
-            if may_be_whole and _all_in(components, component, lists.rows, base):
-                block_components[block] = p + 1
-
-    if is_hashed:
-        for at in range(first, end):
-            out.table[columns[at] & _TABLE - 1] = 0
+            if len(wanted.ceilings) and wanted.ceilings[q] < floor:
+                continue
+            _fill_table(query, queries, out)
+            q_first, q_end = lists.entries[posting], members.starts[q + 1]
+            work += q_end - q_first
+            if _hashed_product(out.table, members, q_first, q_end) >= floor:
+                similarity = _product_from(entry, queries, query.p, members, q)
+                if similarity >= floor:
+                    floor = _record(query.p, q, similarity, floor, request, out, count)
+                    count += 1
+        work += n_linked
+        may_be_whole = is_join and n_linked > _FEW_SKIPPED
+        if may_be_whole and _all_in(components, query.component, lists.rows, base):
+            block_components[block] = query.p + 1
     return count, floor, work
+
+
+@borrowing
+def _fill_table(query: _Query, rows: RankedRows, out: _ProbeOutput) -> None:
+    """Hash the query's entries into `out.table`, unless they are there."""
+    if not out.is_hashed[0]:
+        for entry in range(np.uint64(query.first), np.uint64(query.end)):
+            out.table[rows.columns[entry] & (_TABLE - 1)] += abs(rows.cells[entry])
+        out.is_hashed[0] = True
+
+
+@borrowing
+def _clear_table(query: _Query, rows: RankedRows, out: _ProbeOutput) -> None:
+    if out.is_hashed[0]:
+        for entry in range(query.first, query.end):
+            out.table[rows.columns[entry] & (_TABLE - 1)] = 0
+        out.is_hashed[0] = False
 
 
 @borrowing
@@ -473,7 +411,7 @@ def _hashed_product(table: Floats, rows: RankedRows, first: int, last: int) -> f
     """An upper bound on the product of these entries with the query that is hashed in the table."""
     total = 0.0
     for entry in range(np.uint64(first), np.uint64(last)):
-        total += table[rows.columns[entry] & _TABLE - 1] * abs(rows.cells[entry])
+        total += table[rows.columns[entry] & (_TABLE - 1)] * abs(rows.cells[entry])
     return total
 
 

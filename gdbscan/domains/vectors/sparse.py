@@ -132,17 +132,7 @@ class SparseVectors(NormSpace):
 
     def rank(self, rows: Rows) -> Rows:
         """Each row's place in the order of dense rows: by the first column in which two differ."""
-        # Each row becomes a byte string that sorts in this way. An entry gives two integers: how
-        # early its column is, and the bits of its magnitude. Both take the entry's sign, and two
-        # zeros end the row. So [0, 5, -2] gives (2, bits(5)), (-1, -bits(2)), (0, 0). With the sign
-        # bit flipped and in big-endian order, the bytes sort as the integers do.
-        some = self.values[rows]
-        signs = np.sign(some.data).astype(np.intp)
-        places = some.shape[1] - some.indices.astype(np.intp)
-        entries = signs * [places, abs(some.data).view(np.intp)]
-        numbers = np.insert(entries.T, some.indptr[1:], 0, axis=0).view(np.uint64) ^ _SIGN_BIT
-        starts = 2 * (some.indptr + np.arange(len(rows) + 1))
-        keys = list(runs_as_bytes(numbers.astype(">u8").ravel(), starts))
+        keys = _sort_keys(self.values[rows])
         return ranks(sorted(range(len(rows)), key=keys.__getitem__))
 
     def twins(self, rows: Rows) -> Rows:
@@ -151,9 +141,9 @@ class SparseVectors(NormSpace):
         some = self.values[rows]
         first = first_equal_rows(_row_hashes(some)[:, None])
         later = np.flatnonzero(first != np.arange(len(rows)))
-        clashes = later[np.diff((some[later] != some[first[later]]).indptr) > 0]
-        entries = ((at.tobytes(), cells.tobytes()) for at, cells in self._entries(rows[clashes]))
-        first[clashes] = clashes[first_equal(entries)]
+        differences = some[later] != some[first[later]]
+        clashes = later[np.diff(differences.indptr) > 0]
+        first[clashes] = clashes[first_equal(_sort_keys(some[clashes]))]
         return first
 
     @np.errstate(over="ignore")
@@ -190,12 +180,6 @@ class SparseVectors(NormSpace):
         """Batches of these pairs, each with the sparse differences of its points."""
         for part in batches(self._count_entries(p, q) + 1):
             yield part, self.points[p[part]] - self.points[q[part]]
-
-    def _entries(self, rows: Rows) -> list[tuple[Array, Floats]]:
-        """The columns and the values of each of these rows."""
-        starts = self.values.indptr
-        spans = map(slice, starts[rows].tolist(), starts[rows + 1].tolist())
-        return [(self.values.indices[span], self.values.data[span]) for span in spans]
 
     def _embedded(self, values: Any, data: Data) -> tuple[Any, Any]:
         """These values as a sparse matrix, and their points. New rows may come dense."""
@@ -240,6 +224,25 @@ def densified(values: Any) -> Array:
         )
     check_dimensions(values.shape[1], subject="a metric that needs dense rows")
     return values.toarray()
+
+
+def _sort_keys(matrix: Any) -> list[bytes]:
+    """A byte string for each row. These sort as the dense rows would.
+
+    An entry gives two integers: how early its column is, and the bits of its magnitude. Both take
+    the entry's sign, and two zeros end the row. So [0, 5, -2] gives (2, bits(5)), (-1, -bits(2)),
+    (0, 0).
+    """
+    n, d = matrix.shape
+    signs = np.sign(matrix.data).astype(np.intp)
+    earliness = d - matrix.indices.astype(np.intp)
+    magnitudes = abs(matrix.data).view(np.intp)
+    entries = np.column_stack([signs * earliness, signs * magnitudes])
+    integers = np.insert(entries, matrix.indptr[1:], 0, axis=0)
+    # With the sign bit flipped and in big-endian order, the bytes sort as the integers do.
+    words = (integers.view(np.uint64) ^ _SIGN_BIT).astype(">u8").ravel()
+    row_starts = 2 * (matrix.indptr + np.arange(n + 1))
+    return list(runs_as_bytes(words, row_starts))
 
 
 def _row_hashes(matrix: Any) -> Rows:
