@@ -45,7 +45,8 @@ from gdbscan.spaces.function import Metric
 from gdbscan.variants.copac import COPAC, copac
 from gdbscan.variants.eric import ERiC, eric
 from gdbscan.variants.four_c import FourC, four_c
-from gdbscan.variants.local import LocalBall, LocalModels, MaxDim
+from gdbscan.variants.local import LocalModels, MaxDim
+from gdbscan.variants.local_ball import LocalBall
 from gdbscan.variants.lsdbc import lsdbc
 from gdbscan.variants.predecon import PreDeCon, predecon
 from gdbscan.variants.snn import SharedNearest, snn

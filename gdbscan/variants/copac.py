@@ -8,8 +8,9 @@ Two points are neighbours if they have the same dimensionality and each has a sm
 other. Distance along the subspace does not count, so a cluster may have gaps of any length.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from abc import abstractmethod
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, cast
 
 import numpy as np
 
@@ -19,16 +20,79 @@ from gdbscan.arrays import LARGEST, Array, Floats, Rows
 from gdbscan.data import Data, Key
 from gdbscan.docstrings import documented
 from gdbscan.domains.vectors.space import Vectors
+from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import BorderOption
+from gdbscan.pairs import Block
 from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.cores import MinPoints
 from gdbscan.protocols.cores import Cores
-from gdbscan.protocols.indexes import Index
+from gdbscan.protocols.indexes import Index, Need
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
-from gdbscan.variants.pca import Correlations, NearestPCA, Subspaces, decompose
+from gdbscan.variants import pca
+from gdbscan.variants.correlations import Correlations
+from gdbscan.variants.local import LocalNeighborhood
+from gdbscan.variants.nearest import DistinctValues, NearestBalls, check_enough_rows
+from gdbscan.variants.pca import Subspaces
 from gdbscan.variants.slabs import Slabs
+
+
+@dataclass(frozen=True)
+class NearestPCA(LocalNeighborhood):
+    """What COPAC and ERiC share: subspaces from a PCA of each point's `k` nearest, with all ties.
+
+    The base class calls `fit` once, and `learn` and `model` again for new points in `predict`.
+    """
+
+    k: int
+    _: KW_ONLY
+    alpha: float = 0.85
+    weighting: str | None = None
+    filter: str = "percentage"
+
+    def __post_init__(self) -> None:
+        checks.whole("k", self.k, least=2)
+        checks.number("alpha", self.alpha, least=0)
+        checks.one_of("weighting", self.weighting, pca.WEIGHTINGS)
+        checks.one_of("filter", self.filter, pca.FILTERS)
+        if (self.alpha > 1) != (self.filter == "relative"):
+            wanted = "above 1, such as 1.1" if self.filter == "relative" else "from 0 to 1"
+            raise ValueError(f"filter={self.filter!r} takes an alpha {wanted}, not {self.alpha}.")
+
+    @property
+    def surroundings(self) -> Need:
+        return Need(np.inf, int(self.k))
+
+    def learn(self, points: Floats, block: Block, counts: Floats) -> Floats:
+        """The covariance matrix of each row's nearest, each of which occurs `counts` times."""
+        return pca.covariances(
+            points, block, pca.neighbor_weights(points, block, counts, self.weighting)
+        )
+
+    @abstractmethod
+    def model(self, points: Floats, summaries: Floats, run: Run) -> Subspaces:
+        """The subspaces of these points, from their covariances."""
+
+    def count_strong(self, eigenvalues: Floats) -> Rows:
+        return pca.FILTERS[self.filter](eigenvalues, self.alpha)
+
+    def subspaces(self, space: Vectors, run: Run) -> Subspaces:
+        """The `model` of each point."""
+        k = int(self.k)
+        pca.check_size(space)
+        check_enough_rows(k, k, space.n)
+        values = DistinctValues(space)
+        points = cast(Vectors, values.space).points
+        # Each distinct point is searched once. Its ball must hold k points, counting copies.
+        k_points = Additive(values.counts.clip(0, k), k)
+        summaries = np.empty((values.n, space.d, space.d))
+        for pairs in NearestBalls(values.space, k_points, self.index, run):
+            block = pairs.by_row()
+            counts = values.counts[block.neighbors].astype(float)
+            summaries[block.rows] = self.learn(points, block, counts)
+        models = self.model(points, summaries, run)
+        return models if values.n == space.n else models.take(values.of_row)
 
 
 @documented
@@ -80,7 +144,7 @@ class COPAC(NearestPCA):
 
     def model(self, points: Floats, summaries: Floats, run: Run) -> "Offsets":
         """Each point's subspace, from the covariance matrix of its k nearest in `summaries`."""
-        return Offsets(points, *decompose(summaries, self.count_strong, run))
+        return Offsets(points, *pca.decompose(summaries, self.count_strong, run))
 
 
 class Offsets(Subspaces):

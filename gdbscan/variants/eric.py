@@ -29,9 +29,10 @@ from gdbscan.results.clustering import Clustering
 from gdbscan.results.fields import by_label_field
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
-from gdbscan.variants.copac import MinCorrelated, Offsets, slab_balls
+from gdbscan.variants.copac import MinCorrelated, NearestPCA, Offsets, slab_balls
+from gdbscan.variants.correlations import Correlations
 from gdbscan.variants.local import models_of
-from gdbscan.variants.pca import Correlations, NearestPCA, decompose
+from gdbscan.variants.pca import decompose
 
 
 @documented
@@ -109,16 +110,19 @@ class _Aligned(Offsets):
         offsets[near[~aligned]] = np.inf
         return offsets
 
-    def runs_along(self, q: Rows, p: Rows) -> Mask:
-        """Whether no strong direction of `q[i]` leaves those of `p[i]` by more than delta."""
-        holds = np.ones(len(p), bool)
-        if self._delta < 1:  # No unit vector has an offset above 1.
-            # Equal points of one dimensionality pass untested, lest rounding part them.
-            asked = np.flatnonzero(self.gaps(p, q).any(axis=1) | (self.dims[p] != self.dims[q]))
-            for axis in range(self.dims[q].max(initial=0)):
-                # Keep the pairs that have passed so far, and whose q has this strong direction.
-                asked = asked[holds[asked] & (axis < self.dims[q[asked]])]
-                holds[asked] = self.offset(p[asked], self.axes[q[asked], axis]) <= self._delta
+    def runs_along(self, inner: Rows, outer: Rows) -> Mask:
+        """Whether no strong direction of `inner[i]` leaves those of `outer[i]` by over delta."""
+        holds = np.ones(len(inner), bool)
+        if self._delta >= 1:  # No unit vector has an offset above 1.
+            return holds
+        # Equal points of one dimensionality pass untested, lest rounding part them.
+        differ = self.gaps(outer, inner).any(axis=1) | (self.dims[outer] != self.dims[inner])
+        pending = np.flatnonzero(differ)
+        for axis in range(self.dims[inner].max(initial=0)):
+            is_strong = axis < self.dims[inner[pending]]
+            pending = pending[holds[pending] & is_strong]
+            directions = self.axes[inner[pending], axis]
+            holds[pending] = self.offset(outer[pending], directions) <= self._delta
         return holds
 
     def lies_in(self, inner: int, outer: Rows, tau: float) -> Mask:

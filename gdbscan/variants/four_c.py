@@ -22,8 +22,9 @@ from gdbscan.protocols.indexes import Index
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
 from gdbscan.variants import pca
-from gdbscan.variants.local import LocalModels, WeightedBall, dense_and_flat
-from gdbscan.variants.pca import Correlations
+from gdbscan.variants.correlations import Correlations
+from gdbscan.variants.local import LocalModels
+from gdbscan.variants.local_ball import WeightedBall, dense_and_flat
 
 
 @documented

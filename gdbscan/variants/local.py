@@ -5,15 +5,15 @@ learns from them, such as the directions in which they spread. The distance of t
 follows from their two models, and a variant's neighbourhoods are the balls under that distance.
 
 A variant defines two steps: `learn` makes a summary of each point's surroundings, and `model` turns
-the summaries into `LocalModels`. PreDeCon and 4C learn from a ball, and derive from `LocalBall`.
-COPAC and ERiC learn from the k nearest, and derive from `pca.NearestPCA`.
+the summaries into `LocalModels`. PreDeCon and 4C learn from a ball: see `local_ball.py`. COPAC and
+ERiC learn from the k nearest: see `NearestPCA` in `copac.py`.
 
 The core predicate `MaxDim`, which limits the dimensionality of a core's model, is here too.
 """
 
 import copy
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self, cast
 
@@ -22,24 +22,22 @@ import numpy as np
 from gdbscan import checks
 from gdbscan.arrays import Array, Floats, Rows, first_equal_rows
 from gdbscan.data import Data, Key
-from gdbscan.docstrings import documented
 from gdbscan.domains.vectors.metrics import Minkowski
 from gdbscan.domains.vectors.rows import read_rows, refuse
 from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.sparse import densified
 from gdbscan.engine.formulas import Gated
-from gdbscan.pairs import Block, Pairs, coalesced
+from gdbscan.pairs import Block, Pairs
 from gdbscan.predicates.ball import Balls
-from gdbscan.predicates.cores import CorePredicate, MinPoints
+from gdbscan.predicates.cores import CorePredicate
 from gdbscan.predicates.measures import in_run
 from gdbscan.predicates.neighborhood import Extend, Fitted, Neighborhood
 from gdbscan.predicates.queries import BallQueries, NewBalls
 from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.indexes import Index, Need
-from gdbscan.protocols.predicates import Joined, Neighborhoods
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime.run import Run
-from gdbscan.variants.nearest import DistinctValues
 
 _LARGEST_COORDINATE = 1e150  # Sums of squares then stay finite.
 
@@ -146,6 +144,7 @@ class LocalNeighborhood(Neighborhood):
         return Balls(models, fitted.eps, fitted.index, run)
 
     def bind(self, data: Data, run: Run) -> Balls:
+        """Read and check the points, and `fit` them. The `space` of the balls is their models."""
         keys = data.select(self.key)
         space = euclidean(keys, run)
         _check_points(space, keys)
@@ -166,18 +165,20 @@ class LocalNeighborhood(Neighborhood):
             around = queries.balls(new.select(self.key), run)
             space = cast(Vectors, around.space)
             _check_points(space, new)
-            blocks = [pairs.by_row() for pairs in around.surroundings()]
-            summaries = [
-                self.learn(space.points, block, np.ones(len(block.neighbors))) for block in blocks
-            ]
-            # The blocks may come in any order, so the summaries are sorted by row.
-            order = np.argsort(np.concatenate([block.rows for block in blocks]))
-            added = self.model(space.points[old_points.n :], np.concatenate(summaries)[order], run)
+            summaries = self._summaries_of_new(space.points, around.surroundings())
+            added = self.model(space.points[old_points.n :], summaries, run)
             models = models_of(fitted.bound).followed_by(added)
             balls = self.extended_balls(cast(Balls, fitted.bound), models, around, run)
             return fitted.among_members(balls)
 
         return extend
+
+    def _summaries_of_new(self, points: Floats, surroundings: Iterable[Pairs]) -> Floats:
+        """What new points learn from these blocks, in the order of their rows."""
+        blocks = [pairs.by_row() for pairs in surroundings]
+        summaries = [self.learn(points, block, np.ones(len(block.neighbors))) for block in blocks]
+        order = np.argsort(np.concatenate([block.rows for block in blocks]))
+        return np.concatenate(summaries)[order]
 
     def models(self, parts: list[Neighborhoods], data: Data) -> LocalModels:
         """This predicate's models of the data, which are fitted anew unless `parts` have them.
@@ -188,160 +189,6 @@ class LocalNeighborhood(Neighborhood):
             if models.data is data and models.predicate == self:
                 return models
         return models_of(self.bind(data, Run()))
-
-
-@documented
-@dataclass(frozen=True)
-class LocalBall(LocalNeighborhood):
-    """The base of variants in which a point learns from its Euclidean ball, and then narrows it.
-
-    A subclass defines `summary_shape`, `learn` and `model`. The distance of its models must never
-    be below the Euclidean one. Then the Euclidean indexes find its neighbours, and `MaxDim` and
-    `predict` work with it.
-
-    Parameters
-    ----------
-    eps : float
-        The radius of the ball from which a point learns, and of its neighbourhood.
-    {key}
-    {index}
-
-    Notes
-    -----
-    A run searches every Euclidean ball twice: to learn, and to cluster.
-
-    Examples
-    --------
-    Here a gap counts for more, the fewer points lie around its ends.
-
-    >>> class Scaled(gd.LocalModels):
-    ...     def measure(self, p, q, cutoff):
-    ...         scale = np.maximum(self.scale[p], self.scale[q])
-    ...         return np.linalg.norm(self.gaps(p, q), axis=1) * scale
-    >>> class ScaledBall(gd.LocalBall):
-    ...     def summary_shape(self, d):
-    ...         return ()
-    ...     def learn(self, points, block, counts):
-    ...         return np.add.reduceat(counts, block.indptr[:-1])
-    ...     def model(self, points, summaries, run):
-    ...         models = Scaled(points, np.ones(len(points), int))
-    ...         models.scale = 1 + 1 / summaries
-    ...         return models
-    >>> gd.cluster([0, 1, 2, 3, 10, 13], ScaledBall(4), gd.MinPoints(2)).labels
-    array([ 0,  0,  0,  0, -1, -1])
-    """
-
-    eps: float
-
-    def __post_init__(self) -> None:
-        checks.number("eps", self.eps, least=0)
-
-    @abstractmethod
-    def summary_shape(self, d: int) -> tuple[int, ...]:
-        """The shape of what `learn` gives for one point in d columns."""
-
-    @property
-    def surroundings(self) -> Need:
-        return Need(float(self.eps))
-
-    def fit(self, space: Vectors, run: Run) -> Balls:
-        balls = _EuclideanBalls(space, float(self.eps), self.index, run)
-        models = self.model(space.points, self._summaries(space, balls, run), run)
-        return _NarrowedBalls(models, balls)
-
-    def extended_balls(
-        self, fitted: Balls, models: LocalModels, around: NewBalls, run: Run
-    ) -> Balls:
-        return _NarrowedBalls(models, around)
-
-    def _summaries(self, space: Vectors, balls: "_EuclideanBalls", run: Run) -> Floats:
-        """What each point learns from its ball.
-
-        Equal points are searched once, and each ball is summed in the order of its rows. So the
-        rounding is the same under every index.
-        """
-        values = DistinctValues(space)
-        has_duplicates = values.n < space.n
-        if has_duplicates:
-            balls = _EuclideanBalls(values.space, balls.eps, self.index, run)
-        order = balls.search_order()
-        points = cast(Vectors, values.space).points
-        counts = values.counts.astype(float)
-
-        def summarize(rows: Rows) -> Iterator[tuple[Rows, Floats]]:
-            for pairs in coalesced(balls.neighbors(rows)):
-                block = pairs.by_row()
-                yield block.rows, self.learn(points, block, counts[block.neighbors])
-
-        summaries = np.empty((values.n, *self.summary_shape(space.d)))
-        for rows, found in run.stream(summarize, order, balls.threads):
-            summaries[rows] = found
-        return summaries[values.of_row] if has_duplicates else summaries
-
-
-@dataclass(frozen=True)
-class WeightedBall(LocalBall):
-    """What PreDeCon and 4C share: `delta` finds thin directions, and `kappa` weighs gaps there."""
-
-    _: KW_ONLY
-    delta: float
-    kappa: float = 20
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        checks.number("delta", self.delta, least=0)
-        checks.number("kappa", self.kappa, least=1)
-        if self.kappa == np.inf:
-            raise ValueError("kappa must be finite. A large one, such as 1e6, has the same effect.")
-
-
-class _EuclideanBalls(Balls):
-    """The balls from which the points learn."""
-
-    def search_order(self) -> Rows:
-        """Build the index, and return all rows in the order in which it answers quickest."""
-        if not self.n:
-            return np.arange(0)
-        self.prepare()
-        return self._search.arranged(np.arange(self.n))
-
-
-class _NarrowedBalls(Balls):
-    """Balls under the distance of local models, which is never below the Euclidean one.
-
-    So the Euclidean balls of the same radius hold all neighbours, and serve as the index.
-    """
-
-    def __init__(self, models: Space, euclidean: Balls | NewBalls) -> None:
-        self.n = models.n
-        self.threads = True
-        self.space = models
-        self.eps = euclidean.eps
-        self._euclidean = euclidean
-
-    def prepare(self) -> None:
-        self._euclidean.prepare()
-        self.threads = self._euclidean.threads
-
-    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
-        return (self.space.close(p, q, self.eps) for p, q, _ in self._euclidean.neighbors(rows))
-
-    def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
-        for p, q, _ in self._euclidean.pairs(positions, joined):
-            apart = np.flatnonzero(joined(p) != joined(q))  # The rest are linked already.
-            yield self.space.close(p[apart], q[apart], self.eps)
-
-    def answers(self, core: Cores, run: Run) -> None:
-        # An index may find cores and links by itself, but it would do so for the Euclidean balls.
-        return None
-
-    def effort(self) -> float:
-        return self._euclidean.effort()
-
-    def take(self, rows: Rows) -> "_NarrowedBalls":
-        euclidean = self._euclidean.take(rows)
-        assert euclidean is not None
-        return _NarrowedBalls(self.space.take(rows), euclidean)
 
 
 @dataclass(frozen=True)
@@ -388,11 +235,6 @@ class MaxDim(CorePredicate):
                 "MaxDim(n, of=FourC(eps))."
             )
         return Gated(found[0].dims <= self.n)  # The cores are simply the rows of this mask.
-
-
-def dense_and_flat(min_samples: int, max_dim: int | None) -> CorePredicate:
-    """The core predicate of PreDeCon and 4C."""
-    return MinPoints(min_samples) if max_dim is None else MinPoints(min_samples) & MaxDim(max_dim)
 
 
 def models_of(bound: Neighborhoods) -> LocalModels:

@@ -38,122 +38,6 @@ _MEMBERS_PER_CALL = 8  # Python steps through this many members of a list in the
 _ROUNDING = 1e-12  # The relative error that is forgiven in a sum of fractional weights.
 
 
-class _SeedState(NamedTuple):
-    """What `_grow_clusters` writes. Each array has an entry for each row."""
-
-    seeds: Rows
-    """The seed of the row's cluster, or NOISE."""
-    expanded: Mask
-    """Whether the row's list was added to its cluster. These rows are the result's cores."""
-    is_noise: Mask
-    """Whether the row was tried as a seed and proved no peak. No cluster expands through it."""
-    stack: Rows
-    """Scratch space for the rows that wait to be expanded."""
-
-
-@borrowing
-def _grow_clusters(
-    order: Rows,
-    radii: Floats,
-    factor: float,
-    starts: Rows,
-    stops: Rows,
-    members: Any,
-    growth: _SeedState,
-) -> None:
-    """The paper's loop, which tries the rows as seeds in this `order`.
-
-    The list of row p is `members[starts[p] : stops[p]]`, and reaches as far as `radii[p]`. A
-    cluster expands through radii up to `factor` times that of its seed. The result is written to
-    `growth`. `members` is an array when this runs compiled, and else the `_NeighborLists`.
-    """
-    seeds, expanded, is_noise, stack = growth
-    for seed in order:
-        if seeds[seed] != NOISE:
-            continue
-        # Only a local maximum of density starts a cluster.
-        for q in members[starts[seed] : stops[seed]]:
-            if radii[q] < radii[seed]:
-                is_noise[seed] = True
-                break
-        if is_noise[seed]:
-            continue
-        seeds[seed] = seed
-        limit = radii[seed] * factor
-        stack[0] = seed
-        size = 1
-        while size:
-            size -= 1
-            p = stack[size]
-            expanded[p] = True
-            for q in members[starts[p] : stops[p]]:
-                if seeds[q] == NOISE:
-                    seeds[q] = seed
-                    if not is_noise[q] and radii[q] <= limit:
-                        stack[size] = q
-                        size += 1
-
-
-class _NeighborLists:
-    """Each row's radius, and its list as `self[starts[row] : stops[row]]`.
-
-    Ties can make the lists too long to keep. One that is not kept has the start `-1 - row`, and
-    is searched again when it is asked for.
-
-    `enough` tests whether a list weighs as much as an object and k others. A row that cannot reach
-    that much weight gets an infinite radius.
-    """
-
-    def __init__(self, nearest: NearestBalls, enough: Additive, k: int) -> None:
-        n = len(enough.weights)
-        self._nearest = nearest
-        self.radii = np.zeros(n)
-        self.starts = -1 - np.arange(n)
-        self.stops = np.zeros(n, np.intp)
-        totals = np.zeros(n, np.intp)
-        has_enough = np.zeros(n, bool)
-        kept = [np.empty(0, np.intp)]
-        size = 0
-        capacity = budget(n) + n * k  # The most members that are kept, over all lists.
-        for pairs in nearest:
-            np.maximum.at(self.radii, pairs.p, np.asarray(pairs.distance))
-            rows, indptr, members = pairs.by_row()
-            # Any `nearest.k` rows weigh enough, so weights are added only if a list is shorter.
-            has_enough[rows] = np.diff(indptr) >= nearest.k
-            if not has_enough[rows].all():
-                enough.add(totals, has_enough, pairs.p, pairs.q)
-            if size + pairs.size <= capacity:
-                self.starts[rows] = size + indptr[:-1]
-                self.stops[rows] = size + indptr[1:]
-                kept.append(members)
-                size += pairs.size
-        self.radii[~has_enough] = np.inf
-        self.kept = np.concatenate(kept)
-
-    def __getitem__(self, span: slice) -> list[int]:
-        found = self.kept[span] if span.start >= 0 else self._nearest.of(-1 - span.start)
-        return list(found.tolist())
-
-    def grow_clusters(self, factor: float) -> tuple[Rows, Mask]:
-        """Grow clusters from the densest row down, and return `seeds` and `expanded`.
-
-        The loop can be compiled only if all lists are kept.
-        """
-        order = np.argsort(self.radii, kind="stable")
-        order = order[self.radii[order] < np.inf]  # A row with too few in reach is no peak.
-        n = len(self.radii)
-        growth = _SeedState(np.full(n, NOISE), np.zeros(n, bool), np.zeros(n, bool), np.arange(n))
-        arguments = order, self.radii, factor, self.starts, self.stops
-        # Python makes two calls for each row, and then steps through its list.
-        in_python = (2 * n + len(self.kept) / _MEMBERS_PER_CALL) * rates.PYTHON_CALL
-        can_compile = not is_small(n) and self.starts.min() >= 0
-        if can_compile and policy.compiles(_grow_clusters, n, in_python, rates.COMPILE_LOOP):
-            kernel(_grow_clusters)(*arguments, self.kept, growth)
-        else:
-            _grow_clusters(*arguments, self, growth)
-        return growth.seeds, growth.expanded
-
-
 @documented
 def lsdbc(
     data: Any,
@@ -221,9 +105,9 @@ def lsdbc(
             enough = _enough(int(k), values, weights, duplicates)
         with run.step("neighbours"):
             nearest = NearestBalls(values.space, enough, index, run)
-            lists = _NeighborLists(nearest, enough, int(k))
+            lists = _collect_lists(nearest, enough, int(k))
         with run.step("links"), np.errstate(over="ignore"):
-            seeds, expanded = lists.grow_clusters(factor)
+            seeds, expanded = _clusters(lists, nearest, factor)
     # Noise has the seed -1, which picks the appended label.
     label_of_seed = np.append(number_clusters(seeds, expanded), NOISE)
     labels = label_of_seed[seeds][values.of_row]
@@ -248,7 +132,10 @@ def _dimension(dim: float | None, space: Space) -> float:
 
 
 def _enough(k: int, values: DistinctValues, weights: Any, duplicates: str) -> Additive:
-    """The test that a list of distinct values weighs as much as an object and k others."""
+    """The test that a list of distinct values weighs as much as an object and k others.
+
+    An `Additive` has an integer weight for each value, and a threshold that their sum must meet.
+    """
     weights = np.ones(len(values.of_row), np.intp) if weights is None else weights
     if weights.min(initial=0) < 0:
         raise ValueError("LSDBC takes no negative weights: a density must grow with the radius.")
@@ -268,3 +155,116 @@ def _enough(k: int, values: DistinctValues, weights: Any, duplicates: str) -> Ad
         )
     check_enough_rows(k, k + 1, round(total, 6))
     return enough
+
+
+class _NeighborLists(NamedTuple):
+    """The list of row p is `members[starts[p] : stops[p]]`."""
+
+    radii: Floats
+    """How far each list reaches. It is infinite for a row that cannot reach enough weight."""
+    starts: Rows
+    stops: Rows
+    members: Any
+    """An array. Ties can make it too long to hold every list: see `_SearchedAgain`."""
+
+
+class _SearchedAgain:
+    """Stands in for `members` in Python, and searches again for each list that was not kept.
+
+    Such a list has the start `-1 - row`.
+    """
+
+    def __init__(self, kept: Rows, nearest: NearestBalls) -> None:
+        self._kept = kept
+        self._nearest = nearest
+
+    def __getitem__(self, span: slice) -> list[int]:
+        members = self._kept[span] if span.start >= 0 else self._nearest.of(-1 - span.start)
+        return list(members.tolist())
+
+
+def _collect_lists(nearest: NearestBalls, enough: Additive, k: int) -> _NeighborLists:
+    """Measure the radius of every list, and keep as many lists as the memory allows."""
+    n = len(enough.weights)
+    radii = np.zeros(n)
+    totals = np.zeros(n, np.intp)
+    has_enough = np.zeros(n, bool)
+    starts = -1 - np.arange(n)
+    stops = np.zeros(n, np.intp)
+    kept = [np.empty(0, np.intp)]
+    n_kept = 0
+    for pairs in nearest:
+        np.maximum.at(radii, pairs.p, np.asarray(pairs.distance))
+        rows, indptr, members = pairs.by_row()
+        # Any `nearest.k` rows weigh enough, so weights are added only if a list is shorter.
+        has_enough[rows] = np.diff(indptr) >= nearest.k
+        if not has_enough[rows].all():
+            enough.add(totals, has_enough, pairs.p, pairs.q)
+        if n_kept + pairs.size <= budget(n) + n * k:
+            starts[rows] = n_kept + indptr[:-1]
+            stops[rows] = n_kept + indptr[1:]
+            kept.append(members)
+            n_kept += pairs.size
+    radii[~has_enough] = np.inf
+    return _NeighborLists(radii, starts, stops, np.concatenate(kept))
+
+
+def _clusters(lists: _NeighborLists, nearest: NearestBalls, factor: float) -> tuple[Rows, Mask]:
+    """`_grow_clusters` from the densest row down, compiled if that pays and all lists are kept."""
+    n = len(lists.radii)
+    order = np.argsort(lists.radii, kind="stable")
+    order = order[lists.radii[order] < np.inf]  # A row with too few in reach is no peak.
+    # Python makes two calls for each row, and then steps through its list.
+    in_python = (2 * n + len(lists.members) / _MEMBERS_PER_CALL) * rates.PYTHON_CALL
+    can_compile = not is_small(n) and lists.starts.min() >= 0
+    if can_compile and policy.compiles(_grow_clusters, n, in_python, rates.COMPILE_LOOP):
+        grow = kernel(_grow_clusters)
+    else:
+        grow = _grow_clusters
+        lists = lists._replace(members=_SearchedAgain(lists.members, nearest))
+    seeds = np.full(n, NOISE)
+    expanded, is_no_peak = np.zeros(n, bool), np.zeros(n, bool)
+    grow(order, lists, factor, seeds, expanded, is_no_peak, np.empty(n, np.intp))
+    return seeds, expanded
+
+
+@borrowing
+def _grow_clusters(
+    order: Rows,
+    lists: _NeighborLists,
+    factor: float,
+    seeds: Rows,
+    expanded: Mask,
+    is_no_peak: Mask,
+    stack: Rows,
+) -> None:
+    """The paper's loop, which tries the rows as seeds in this `order`.
+
+    It writes the seed of each row's cluster to `seeds`, and marks as `expanded` the rows whose list
+    was added to their cluster. Those have radii up to `factor` times that of the seed. The last two
+    arguments are scratch space.
+    """
+    radii, starts, stops, members = lists
+    for seed in order:
+        if seeds[seed] != NOISE:
+            continue
+        for q in members[starts[seed] : stops[seed]]:
+            if radii[q] < radii[seed]:
+                is_no_peak[seed] = True  # It starts no cluster, and none expands through it.
+                break
+        if is_no_peak[seed]:
+            continue
+        seeds[seed] = seed
+        limit = radii[seed] * factor
+        stack[0] = seed
+        size = 1
+        while size:
+            size -= 1
+            p = stack[size]
+            expanded[p] = True
+            for q in members[starts[p] : stops[p]]:
+                if seeds[q] == NOISE:
+                    seeds[q] = seed
+                    if not is_no_peak[q] and radii[q] <= limit:
+                        stack[size] = q
+                        size += 1

@@ -8,32 +8,23 @@ vector is the length of its part along the weak axes.
 Each kernel has a NumPy form beside it, which serves while it is quicker than waiting for the
 compiler. The two do the same operations in the same order, and agree to the last bit.
 
-`Correlations`, the result of those three methods, applies the same PCA to whole clusters.
+A `Block` lists the points around some rows in CSR form: those of `rows[i]` are
+`neighbors[indptr[i] : indptr[i + 1]]`.
 """
 
-from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import cast
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gdbscan import checks
-from gdbscan.arrays import Floats, Groups, Mask, Rows, cached_slices
+from gdbscan.arrays import Floats, Mask, Rows, cached_slices
 from gdbscan.domains.vectors.eigen import eigh
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.engine.additive import Additive
 from gdbscan.pairs import Block
-from gdbscan.protocols.indexes import Need
-from gdbscan.results import fields
-from gdbscan.results.base import Column
-from gdbscan.results.clustering import Clustering
 from gdbscan.runtime import policy, rates
 from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.policy import is_small
 from gdbscan.runtime.run import Run
-from gdbscan.variants.local import LocalModels, LocalNeighborhood, models_of
-from gdbscan.variants.nearest import DistinctValues, NearestBalls, check_enough_rows
+from gdbscan.variants.local import LocalModels
 
 MAX_NUMBERS = 500_000_000
 """The axes of n points in d columns are n * d * d numbers. This many take 4 GB."""
@@ -122,58 +113,6 @@ class Subspaces(LocalModels):
             is_weak = np.arange(first, self.d) >= self.dims[rows, None]
             squares[part] = sum((np.square(along) * is_weak).T)
         return squares
-
-
-@dataclass(frozen=True)
-class NearestPCA(LocalNeighborhood):
-    """A neighbourhood whose models come from each point's `k` nearest, with all ties."""
-
-    k: int
-    _: KW_ONLY
-    alpha: float = 0.85
-    weighting: str | None = None
-    filter: str = "percentage"
-
-    def __post_init__(self) -> None:
-        checks.whole("k", self.k, least=2)
-        checks.number("alpha", self.alpha, least=0)
-        checks.one_of("weighting", self.weighting, WEIGHTINGS)
-        checks.one_of("filter", self.filter, FILTERS)
-        if (self.alpha > 1) != (self.filter == "relative"):
-            wanted = "above 1, such as 1.1" if self.filter == "relative" else "from 0 to 1"
-            raise ValueError(f"filter={self.filter!r} takes an alpha {wanted}, not {self.alpha}.")
-
-    @property
-    def surroundings(self) -> Need:
-        return Need(np.inf, int(self.k))
-
-    def learn(self, points: Floats, block: Block, counts: Floats) -> Floats:
-        """The covariance matrix of each row's nearest, each of which occurs `counts` times."""
-        return covariances(points, block, neighbor_weights(points, block, counts, self.weighting))
-
-    @abstractmethod
-    def model(self, points: Floats, summaries: Floats, run: Run) -> Subspaces:
-        """The subspaces of these points, from their covariances."""
-
-    def count_strong(self, eigenvalues: Floats) -> Rows:
-        return FILTERS[self.filter](eigenvalues, self.alpha)
-
-    def subspaces(self, space: Vectors, run: Run) -> Subspaces:
-        """The `model` of each point."""
-        k = int(self.k)
-        check_size(space)
-        check_enough_rows(k, k, space.n)
-        values = DistinctValues(space)
-        points = cast(Vectors, values.space).points
-        # Each distinct point is searched once. Its ball must hold k points, counting copies.
-        k_points = Additive(values.counts.clip(0, k), k)
-        summaries = np.empty((values.n, space.d, space.d))
-        for pairs in NearestBalls(values.space, k_points, self.index, run):
-            block = pairs.by_row()
-            counts = values.counts[block.neighbors].astype(float)
-            summaries[block.rows] = self.learn(points, block, counts)
-        models = self.model(points, summaries, run)
-        return models if values.n == space.n else models.take(values.of_row)
 
 
 def check_size(space: Vectors) -> None:
@@ -340,85 +279,3 @@ def _squared_offsets(axes: Floats, dims: Rows, p: Rows, vectors: Floats, squares
                 along += axes[row, axis, j] * vectors[i, j]
             total += along * along
         squares[i] = total
-
-
-class Correlations(Clustering, saved_as="Correlations"):
-    """A `Clustering` with the subspace of each cluster, by label.
-
-    Parameters
-    ----------
-    clustering : Clustering
-        A result whose neighbourhood has local models, such as `FourC`.
-    weighted : bool, default False
-        Whether a member counts less for its cluster's axes, the farther it is from the centre.
-
-    Attributes
-    ----------
-    dimensionality : ndarray of int
-        1 for a line, 2 for a plane, and so on: the commonest among its cores, or the lower.
-    centers : ndarray of float64, shape (n_clusters, d)
-        The mean of its members.
-    directions : list of ndarray
-        Its members' first `dimensionality` principal axes, as rows of unit length.
-
-    Examples
-    --------
-    >>> result = gd.four_c([[0, 0], [1, 0], [2, 0]], 1.5, 2)
-    >>> result.dimensionality, result.centers
-    (array([1]), array([[1., 0.]]))
-    """
-
-    dimensionality: Rows
-    centers: Floats
-    directions: list[Floats]
-
-    # What a saved file holds, with the check that each attribute must pass when it is loaded.
-    # A check gets the value, the number of rows n, and the number of clusters k.
-    saved_fields = Clustering.saved_fields | {
-        "dimensionality": lambda value, n, k: fields.array(value, "i", k),
-        "centers": lambda value, n, k: fields.array(value, "f", k, None),
-        "_axes": lambda value, n, k: fields.array(value, "f", k, None, None),
-        "directions": fields.by_label_field,
-    }
-
-    def __init__(self, clustering: Clustering, weighted: bool = False) -> None:
-        self.adopt(clustering)  # This shares its labels and the rest, in place of `__init__`.
-        models = models_of(self.neighborhoods)
-        votes = np.zeros((self.n_clusters, models.d + 1), np.intp)
-        np.add.at(votes, (self.labels[self.is_core], models.dims[self.is_core]), 1)
-        self.dimensionality = votes.argmax(axis=1)
-        # `origin` was subtracted from the points when they were read, and is added back here.
-        self.centers = self._means(models.points) + models.origin
-        self._axes = _principal_axes(models.points, self._members(), weighted)
-        self.directions = [
-            axes[:dim] for axes, dim in zip(self._axes, self.dimensionality, strict=True)
-        ]
-
-    def columns(self, names: Sequence[str] | None = None) -> dict[str, Column]:
-        dimensionality = Column.by_label(self.dimensionality, self.labels, int)
-        return super().columns(names) | {"dimensionality": dimensionality}
-
-    def _members(self) -> Block:
-        """Each cluster's members, as the neighbours of its first member."""
-        groups = Groups(self.labels + 1, 1)  # Group 0 is the noise.
-        n_noise = groups.sizes[0]
-        members = groups.rows[n_noise:]
-        indptr = groups.starts[1:] - n_noise
-        return Block(members[indptr[:-1]], indptr, members)
-
-    def _means(self, points: Floats) -> Floats:
-        """The mean of each cluster's points."""
-        _, indptr, members = self._members()
-        return np.add.reduceat(points[members], indptr[:-1]) / np.diff(indptr)[:, None]
-
-
-def _principal_axes(points: Floats, clusters: Block, weighted: bool) -> Floats:
-    """For each cluster, its axes as rows, from that of the most variance down."""
-    counts = np.ones(len(clusters.neighbors))
-    weights = neighbor_weights(points, clusters, counts, "erfc_centroid" if weighted else None)
-    matrices = covariances(points, clusters, weights)
-    # Only the axes are wanted, so the filter is a dummy.
-    _, axes = decompose(matrices, lambda eigenvalues: np.zeros(len(eigenvalues), np.intp), Run(1))
-    # An eigenvector's sign is arbitrary, so its largest number is made positive.
-    largest = np.take_along_axis(axes, abs(axes).argmax(axis=2)[..., None], axis=2)
-    return axes * np.sign(largest)

@@ -23,13 +23,8 @@ from gdbscan.results.clustering import Clustering
 from gdbscan.results.fields import by_label_field
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
-from gdbscan.variants.local import (
-    LocalModels,
-    WeightedBall,
-    column_names,
-    dense_and_flat,
-    models_of,
-)
+from gdbscan.variants.local import LocalModels, column_names, models_of
+from gdbscan.variants.local_ball import WeightedBall, dense_and_flat
 
 
 @documented

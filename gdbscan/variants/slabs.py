@@ -33,7 +33,7 @@ _PAIRS_PER_CALL = BLOCK // 4  # The kernel starts no new query once it has writt
 _MARGIN = 1 + 1e-9  # A bound may round differently, since it is summed in another order.
 _UNDERFLOW = 1e-150  # The square of a smaller offset may vanish.
 _PRODUCT_ROUNDING = 2.0**-48  # A generous bound on the relative error of one term of a product.
-_MIXED = -1  # The label of a tree node whose points are in several components.
+_MIXED = -1  # In place of the component of a tree node whose points are in several.
 
 
 class Slabs(Index):
@@ -82,10 +82,10 @@ class _SlabTiles(Search):
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
         for tile, alike in self._tiles(positions):
             later = alike[alike.searchsorted(tile.min()) :]
-            labels = joined(tile)
+            components = joined(tile)
             # A tile that lies in one component need not meet that component's rows.
-            if (labels == labels[0]).all():
-                later = later[joined(later) != labels[0]]
+            if (components == components[0]).all():
+                later = later[joined(later) != components[0]]
             p, q = self._candidates(tile, later, eps)
             is_wanted = (p < q) & (joined(p) != joined(q))
             yield self.space.close(p[is_wanted], q[is_wanted], eps)
@@ -102,7 +102,7 @@ class _SlabTiles(Search):
         """The pairs of a row in `tile` and one in `others` that are near each other's planes."""
         reach = eps * _MARGIN + self._rounding + _UNDERFLOW
         planes = self._planes[tile]
-        found = [Pairs(tile[:0], tile[:0])]
+        found = []
         for part in cached_slices(len(others), len(tile)):
             heights = self._points.take(others[part], axis=0) @ planes.T
             j, i = np.divmod(np.flatnonzero(np.abs(heights, out=heights) <= reach), len(tile))
@@ -168,25 +168,29 @@ class _SlabTrees(Search):
         # Scratch space for the kernel: the nodes that a query has yet to visit.
         stack = np.empty(len(tree.start), np.intp)
         while len(positions):
-            labels = node_labels = np.empty(0, np.intp)
-            if joined:
-                labels = joined(rows)
-                node_labels = _node_labels(tree, labels)
+            components = _Components() if joined is None else _Components.of(tree, joined(rows))
             # The last query may pass the limit by a pair for each row of the tree.
             found = np.empty((2, _PAIRS_PER_CALL + len(rows)), np.intp)
             done, size = _search_slabs(
-                slab_tree, axes, dim, limit, positions, labels, node_labels, stack, found
+                slab_tree, axes, dim, limit, positions, components, stack, found
             )
             yield self.space.close(found[0, :size], found[1, :size], eps)
             positions = positions[done:]
 
 
-def _node_labels(tree: Tree, labels: Rows) -> Rows:
-    """For each node, the label that all its positions have, or else `_MIXED`."""
-    changes = np.flatnonzero(labels[1:] != labels[:-1])  # The next position has another label.
-    # A node is mixed if one of those changes lies between its first and its last position.
-    is_mixed = changes.searchsorted(tree.start) < changes.searchsorted(tree.stop - 1)
-    return np.where(is_mixed, _MIXED, labels[tree.start])
+class _Components(NamedTuple):
+    """The components so far in a pass over all pairs. In a search for balls, it is empty."""
+
+    by_position: Rows = np.empty(0, np.intp)
+    by_node: Rows = np.empty(0, np.intp)
+    """The component of all of a tree node's positions, or else `_MIXED`."""
+
+    @classmethod
+    def of(cls, tree: Tree, by_position: Rows) -> "_Components":
+        changes = np.flatnonzero(by_position[1:] != by_position[:-1])
+        # A node is mixed if one of those changes lies between its first and its last position.
+        is_mixed = changes.searchsorted(tree.start) < changes.searchsorted(tree.stop - 1)
+        return cls(by_position, np.where(is_mixed, _MIXED, by_position[tree.start]))
 
 
 @kernel
@@ -197,19 +201,18 @@ def _search_slabs(
     dim: int,
     limit: float,
     positions: Rows,
-    labels: Rows,
-    node_labels: Rows,
+    components: _Components,
     stack: Rows,
     found: Rows,
 ) -> tuple[int, int]:
     """Write to the two rows of `found` the pairs of each position with the points in its slab.
 
     It returns how many positions are done, and how many pairs it wrote. `axes` is by row, and
-    `limit` is on the squared offset. `labels` is empty, or holds the component at each position:
-    a point then looks only at later positions, and skips its own component.
+    `limit` is on the squared offset. In a pass over all pairs, a point looks only at later
+    positions, and skips its own component.
     """
     tree, rows, points = slab_tree
-    has_labels = len(labels) > 0
+    is_all_pairs = len(components.by_position) > 0
     # Testing a box or a point takes up to d * d products. `MAX_STEPS` limits their total, so
     # that the kernel returns to Python in time for Ctrl-C.
     step_cost = points.shape[1] * points.shape[1]
@@ -217,7 +220,8 @@ def _search_slabs(
     while done < len(positions) and size < _PAIRS_PER_CALL and steps * step_cost < MAX_STEPS:
         query = positions[done]
         done += 1
-        first = query + 1 if has_labels else 0
+        first = query + 1 if is_all_pairs else 0
+        own = components.by_position[query] if is_all_pairs else 0
         weak_axes = axes[rows[query], dim:]
         x = points[query]
         stack[0] = 0
@@ -226,7 +230,7 @@ def _search_slabs(
             top -= 1
             steps += 1
             node = stack[top]
-            if tree.stop[node] <= first or (has_labels and node_labels[node] == labels[query]):
+            if tree.stop[node] <= first or (is_all_pairs and components.by_node[node] == own):
                 continue
             if not _meets_slab(weak_axes, x, tree.low, tree.high, node, limit):
                 continue
@@ -237,11 +241,12 @@ def _search_slabs(
                 continue
             for other in range(max(tree.start[node], first), tree.stop[node]):
                 steps += 1
-                if not (has_labels and labels[other] == labels[query]):
-                    # Every pair is written, but `size` moves past it only if it is in the slab.
-                    # A point is a box of no width, so `points` serves as both corners.
-                    found[0, size], found[1, size] = rows[query], rows[other]
-                    size += _meets_slab(weak_axes, x, points, points, other, limit)
+                if is_all_pairs and components.by_position[other] == own:
+                    continue
+                # Every pair is written, but `size` moves past it only if it is in the slab.
+                # A point is a box of no width, so `points` serves as both corners.
+                found[0, size], found[1, size] = rows[query], rows[other]
+                size += _meets_slab(weak_axes, x, points, points, other, limit)
     return done, size
 
 

@@ -4,13 +4,11 @@ Each object has a *list* of its nearest. The paper's lists are *open*: they leav
 itself. Those here are *closed*, and hold it. They are the rows of a sparse matrix of ones, so the
 product of two rows counts the objects that they share.
 
-The file has three layers: the public function and predicate, the search for the lists, and the
-relations between lists that the engine then clusters. `_Sharing` is the relation for `mutual=False`
-and `_MutualSharing` that for the default. Under `duplicates="once"` either one relates distinct
-values, and `_OverDuplicates` wraps it to relate rows.
+This file finds the lists, and breaks their ties in a way that no index changes. `sharing.py` has
+the relations between lists, which the engine then clusters.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -18,7 +16,7 @@ import numpy as np
 
 from gdbscan import checks
 from gdbscan.api import cluster
-from gdbscan.arrays import BLOCK, Array, Floats, Groups, Mask, Rows, batches, offsets, ranges
+from gdbscan.arrays import Array, Floats, batches, offsets, ranges
 from gdbscan.binding import at_least
 from gdbscan.data import Data, Key
 from gdbscan.docstrings import documented
@@ -29,17 +27,13 @@ from gdbscan.predicates.measures import MetricNeighborhood, MetricOption, bind_s
 from gdbscan.predicates.neighborhood import Extend, Fitted
 from gdbscan.predicates.queries import BallQueries
 from gdbscan.protocols.indexes import Index, Need
-from gdbscan.protocols.predicates import Joined, Neighborhoods
+from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.protocols.spaces import Space
 from gdbscan.results.clustering import Clustering
-from gdbscan.runtime import policy, rates
-from gdbscan.runtime.jit import borrowing, kernel
-from gdbscan.runtime.policy import is_small
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
 from gdbscan.variants.nearest import DistinctValues, NearestBalls, check_enough_rows
-
-_OPERATIONS_PER_PRODUCT = 3  # For one multiply-add of a sparse matrix product.
+from gdbscan.variants.sharing import MutualSharing, OverDuplicates, Sharing
 
 
 @documented
@@ -183,65 +177,65 @@ class SharedNearest(MetricNeighborhood):
         if self.duplicates == "count":
             return self._relation(space, run)
         values = DistinctValues(space, keys)
-        return _OverDuplicates(self._relation(values.space, run), values.of_row)
+        return OverDuplicates(self._relation(values.space, run), values.of_row)
 
     def _relation(self, space: Space, run: Run) -> Neighborhoods:
         check_enough_rows(self.k, self._length, space.n)
         lists = _nearest_lists(space, self._length, self.index, run)
         if not self.mutual:
-            return _Sharing(lists, self.shared)
+            return Sharing(lists, self.shared)
         # The paper asks that open + 1 >= shared, where open is what the two open lists share. The
         # closed lists of a mutual pair also share the pair itself, so they need shared + 1.
-        # Multiplying the matrix by its transpose, entry by entry, marks the mutual pairs.
-        return _MutualSharing(lists, self.shared + 1, lists.multiply(lists.T).tocsr())
+        list_each_other = lists.multiply(lists.T).tocsr()
+        return MutualSharing(lists, self.shared + 1, list_each_other)
 
     def extender(self, fitted: Fitted) -> Extend:
         """For `predict`. A new object gets a list of fitted ones, whose own lists stay.
 
         It counts as being in a fitted object's list if it is nearer than the last one there.
         """
-        from scipy import sparse
-
         space = bind_space(self.metric, fitted.data.select(self.key), Run())
-        relation = fitted.bound
-        value_of_row = None  # It stays None unless duplicates="once".
-        if isinstance(relation, _OverDuplicates):
-            value_of_row = relation.value_of_row
-            # The lists are those of distinct values, so keep the first row of each value.
-            space = space.take(np.unique(value_of_row, return_index=True)[1])
-            relation = relation.inner
-        assert isinstance(relation, _Sharing)
-        old_lists = relation.lists
-        # Only the mutual form asks whether a new object would be in a fitted object's list.
-        radii = _list_radii(space, old_lists, self._length) if self.mutual else None
-        queries = BallQueries(space, Need(np.inf, self._length), self.index)
+        if not isinstance(fitted.bound, OverDuplicates):
+            relate = self._relation_with_new(space, fitted.bound)
+            return lambda new, run: fitted.among_members(relate(new, run))
+
+        # The lists are those of distinct values. Each new object is a further value.
+        value_of_row = fitted.bound.value_of_row
+        _, first_rows = np.unique(value_of_row, return_index=True)
+        relate = self._relation_with_new(space.take(first_rows), fitted.bound.inner)
 
         def extend(new: Data, run: Run) -> Neighborhoods:
-            n = space.n + new.n
-            # These are blocks of each new object's nearest. New objects are the rows from
-            # `space.n` on, and each counts among its own nearest.
-            found = queries.balls(new.select(self.key), run).surroundings()
-            listed = Pairs.concatenate(_truncated(_self_first(b), self._length) for b in found)
-            # The matrix gets a row and a column for each new object.
-            no_lists = sparse.csr_array((new.n, new.n), dtype=np.int32)
-            lists = sparse.block_diag([old_lists, no_lists], "csr") + _as_matrix(listed, n)
-            extended: Neighborhoods
-            if radii is None:
-                extended = _Sharing(lists, self.shared)
-            else:
-                # `within` includes its limit, but a new object must be strictly inside a radius.
-                just_inside = np.nextafter(np.append(radii, np.zeros(new.n)), -1)
-                mutual = listed.within(just_inside[listed.q])
-                # The fitted list lacks the new object, so the two share one fewer than in a fit.
-                extended = _MutualSharing(lists, self.shared, _as_matrix(mutual, n))
-            if value_of_row is not None:
-                extended = _OverDuplicates(extended, np.append(value_of_row, np.arange(space.n, n)))
-            return fitted.among_members(extended)
+            values = np.append(value_of_row, len(first_rows) + np.arange(new.n))
+            return fitted.among_members(OverDuplicates(relate(new, run), values))
 
         return extend
 
+    def _relation_with_new(
+        self, space: Space, old: Neighborhoods
+    ) -> Callable[[Data, Run], Sharing]:
+        """A function that adds new objects to the `old` relation, as rows `space.n` and up."""
+        from scipy import sparse
 
-# The lists. Their ties are broken in a way that no index changes.
+        assert isinstance(old, Sharing)
+        # Only the mutual form asks whether a new object would be in a fitted object's list.
+        radii = _list_radii(space, old.lists, self._length) if self.mutual else None
+        queries = BallQueries(space, Need(np.inf, self._length), self.index)
+
+        def relate(new: Data, run: Run) -> Sharing:
+            n = space.n + new.n
+            nearest = queries.balls(new.select(self.key), run).surroundings()
+            listed = Pairs.concatenate(_truncated(_self_first(b), self._length) for b in nearest)
+            no_lists = sparse.csr_array((new.n, new.n), dtype=np.int32)
+            lists = sparse.block_diag([old.lists, no_lists], "csr") + _as_matrix(listed, n)
+            if radii is None:
+                return Sharing(lists, self.shared)
+            # `within` includes its limit, but a new object must be strictly inside a radius.
+            just_inside = np.nextafter(np.append(radii, np.zeros(new.n)), -1)
+            mutual = listed.within(just_inside[listed.q])
+            # The fitted list lacks the new object, so the two share one fewer than in a fit.
+            return MutualSharing(lists, self.shared, _as_matrix(mutual, n))
+
+        return relate
 
 
 def _nearest_lists(space: Space, length: int, index: str | Index, run: Run) -> Any:
@@ -274,8 +268,8 @@ def _lists_of_values(values: DistinctValues, length: int, index: str | Index, ru
             rows = values.groups.rows[ranges(values.groups.starts[pairs.q], sizes)]
             pairs = pairs.where(np.repeat(np.arange(pairs.size), sizes))._replace(q=rows)
         owners, indptr, members = _truncated(pairs, length).by_row()
-        # This writes each owner's members to the start of its row of the table.
-        table.ravel()[ranges(owners * length, np.diff(indptr))] = members
+        row_starts = owners * length
+        table.ravel()[ranges(row_starts, np.diff(indptr))] = members
     return table
 
 
@@ -324,170 +318,3 @@ def _as_matrix(pairs: Pairs, n: int) -> Any:
     from scipy import sparse
 
     return sparse.csr_array((np.ones(pairs.size, np.int32), (pairs.p, pairs.q)), (n, n))
-
-
-# The relations.
-
-
-class _Sharing(Neighborhoods):
-    """Neighbours' lists have at least `least` objects in common. The more, the nearer."""
-
-    threads = has_distances = True
-    needs_check = False  # The relation is symmetric and lists each row itself, by construction.
-
-    def __init__(self, lists: Any, least: int) -> None:
-        self.n = lists.shape[0]
-        self.lists = lists
-        self._least = least
-        self._length = int(np.diff(lists.indptr).max(initial=0))
-
-    def prepare(self) -> None:
-        self._reverse_lists = self.lists.T.tocsr()  # For each object, the lists that hold it.
-        # For each row: how many multiply-adds its product with all lists takes.
-        self._work = self.lists @ np.diff(self._reverse_lists.indptr).astype(np.intp)
-
-    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
-        for batch in batches(self._work[rows], 4 * BLOCK):
-            asked = rows[batch]
-            common = self.lists[asked] @ self._reverse_lists  # What each shares with every row.
-            entries = np.flatnonzero(common.data >= self._least)
-            # The CSR row in which each entry lies tells which row asked.
-            p = asked[common.indptr.searchsorted(entries, "right") - 1]
-            q = common.indices[entries].astype(np.intp)
-            yield Pairs.concatenate([Pairs(asked, asked), Pairs(p, q).where(p != q)])
-
-    def test(self, p: Rows, q: Rows) -> Mask:
-        return (self._common(p, q) >= self._least) | (p == q)
-
-    def effort(self) -> float:
-        """The expected seconds to list all pairs."""
-        return self.n * self._length**2 * _OPERATIONS_PER_PRODUCT * rates.OPERATION
-
-    def distances(self, p: Rows, q: Rows) -> Floats:
-        """How many objects short of a full list the two share. This is not the metric's value."""
-        return np.where(p == q, 0.0, self._length - self._common(p, q))
-
-    def _common(self, p: Rows, q: Rows) -> Rows:
-        """How many objects the lists of `p[i]` and `q[i]` share."""
-        common = np.empty(len(p), np.intp)
-        in_scipy = len(p) * self._length * rates.RANDOM_ACCESS
-        # The kernel and SciPy count the same. `in_scipy` estimates SciPy's seconds, from which
-        # `compiles` decides whether compiling pays.
-        if not is_small(self.n) and policy.compiles(
-            _count_common, self.n, in_scipy, rates.COMPILE_LOOP
-        ):
-            # Stacking makes both contiguous and of one type, so the kernel is compiled once.
-            p, q = np.array([p, q])
-            is_marked = np.zeros(self.n, np.uint8)
-            _count_common(self.lists.indptr, self.lists.indices, p, q, is_marked, common)
-            return common
-        for batch in batches(np.full(len(p), self._length)):
-            common[batch] = np.diff(self.lists[p[batch]].multiply(self.lists[q[batch]]).indptr)
-        return common
-
-
-class _MutualSharing(_Sharing):
-    """`_Sharing` among only the pairs that list each other, which the matrix `mutual` marks."""
-
-    def __init__(self, lists: Any, least: int, mutual: Any) -> None:
-        super().__init__(lists, least)
-        self._mutual = mutual
-
-    def prepare(self) -> None:
-        """The mutual pairs are the candidates, so no reverse lists are needed."""
-
-    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
-        for pairs in self._candidates(rows):
-            yield pairs.where(super().test(pairs.p, pairs.q))
-
-    def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
-        for pairs in self._candidates(positions):
-            pairs = pairs.where(pairs.p < pairs.q)
-            pairs = pairs.where(joined(pairs.p) != joined(pairs.q))
-            yield pairs.where(super().test(pairs.p, pairs.q))
-
-    def test(self, p: Rows, q: Rows) -> Mask:
-        holds = self._mutual[p, q] > 0 if len(p) else np.zeros(0, bool)
-        holds[holds] = super().test(p[holds], q[holds])
-        return holds
-
-    def _candidates(self, rows: Rows) -> Iterator[Pairs]:
-        """The mutual pairs of these rows, in blocks that take a bounded time to test."""
-        steps_per_row = np.full(len(rows), self._length**2)
-        for batch in batches(steps_per_row, 32 * BLOCK):
-            i, q = self._mutual[rows[batch]].tocoo().coords
-            yield Pairs(rows[batch][i], q.astype(np.intp))
-
-
-class _OverDuplicates(Neighborhoods):
-    """A relation between distinct values, as one between the rows that have them."""
-
-    threads = has_distances = True
-    needs_check = False
-
-    def __init__(self, inner: Neighborhoods, value_of_row: Rows) -> None:
-        self.n = len(value_of_row)
-        self.inner = inner
-        self.value_of_row = value_of_row
-
-    def prepare(self) -> None:
-        self.inner.prepare()
-        self._rows_by_value = Groups(self.value_of_row, self.inner.n)
-
-    def neighbors(self, rows: Rows) -> Iterator[Pairs]:
-        """Find the neighbours of the rows' values, and expand both ends of each pair to rows."""
-        asked_by_value = Groups(self.value_of_row[rows], self.inner.n)
-        for pairs in self.inner.neighbors(np.flatnonzero(asked_by_value.sizes)):
-            pairs_by_value = Groups(pairs.p, self.inner.n)
-            # For each value: how many rows are its neighbours.
-            sizes = np.bincount(pairs.p, self._rows_by_value.sizes[pairs.q], len(pairs_by_value))
-            sizes = sizes.astype(np.intp)
-            values_in_block = np.flatnonzero(pairs_by_value.sizes)
-            asked = rows[asked_by_value.members(values_in_block)]
-            for batch in batches(sizes[self.value_of_row[asked]]):
-                values = self.value_of_row[asked[batch]]
-                near_values = pairs.q[pairs_by_value.members(values)]
-                q = self._rows_by_value.members(near_values)
-                yield Pairs(np.repeat(asked[batch], sizes[values]), q)
-
-    def test(self, p: Rows, q: Rows) -> Mask:
-        return self.inner.test(self.value_of_row[p], self.value_of_row[q])
-
-    def effort(self) -> float:
-        return self.inner.effort()
-
-    def distances(self, p: Rows, q: Rows) -> Floats:
-        return self.inner.distances(self.value_of_row[p], self.value_of_row[q])
-
-    def twins(self, rows: Rows) -> Rows:
-        """For each of these rows, the position of the first with the same value."""
-        _, first, which = np.unique(self.value_of_row[rows], return_index=True, return_inverse=True)
-        return first[which]
-
-    def take(self, rows: Rows) -> "_OverDuplicates":
-        return _OverDuplicates(self.inner, self.value_of_row[rows])
-
-
-@kernel
-@borrowing
-def _count_common(
-    indptr: Array, members: Array, p: Rows, q: Rows, is_marked: Array, common: Rows
-) -> None:
-    """Fill `common` with how many members the CSR lists of `p[i]` and `q[i]` share.
-
-    `is_marked` starts as zeros. It marks the list of `p[i]`, and is reused while `p` repeats.
-    """
-    marked_row = -1
-    for i in range(len(p)):
-        # Unsigned indices spare numba's test for negative ones.
-        if p[i] != marked_row:
-            if marked_row >= 0:
-                for entry in range(indptr[marked_row], indptr[marked_row + 1]):
-                    is_marked[np.uintp(members[np.uintp(entry)])] = 0
-            marked_row = p[i]
-            for entry in range(indptr[marked_row], indptr[marked_row + 1]):
-                is_marked[np.uintp(members[np.uintp(entry)])] = 1
-        total = 0
-        for entry in range(indptr[q[i]], indptr[q[i] + 1]):
-            total += is_marked[np.uintp(members[np.uintp(entry)])]
-        common[i] = total

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from gdbscan import checks, errors
-from gdbscan.arrays import Mask
+from gdbscan.arrays import Mask, Rows
 from gdbscan.data import Data, Key
 from gdbscan.docstrings import documented
 from gdbscan.engine.borders import BorderOption, border_rule
@@ -98,51 +98,43 @@ def subclu(
         if isinstance(keys.values, np.ndarray) and keys.values.ndim > 2:
             raise ValueError("SUBCLU needs rows and columns. Reshape the array to two axes.")
         points = euclidean(keys, run).values
-        # `fields` pick columns from the keys, and `names` are what the user calls them.
-        fields = column_names(keys, None, points.shape[1])
-        names = column_names(data, key, points.shape[1])
+        n, d = points.shape
+        names = column_names(data, key, d)  # What the user calls the columns.
+        selectors = column_names(keys, None, d)  # What picks them from the keys.
 
-        def search(subspace: Subspace, among: Mask) -> Mask:
-            """Cluster these rows in these columns, and add any clusters to `found`.
-
-            Return which rows are within eps of a core.
-            """
-            rows = np.flatnonzero(among)
+        def cluster_in(subspace: Subspace, rows: Rows) -> tuple[Rows, Mask]:
+            """The labels and cores of all rows, if only these are clustered, in these columns."""
             projected = Data(points[:, subspace][rows])
             balls = ball.bind(projected, run)
             objects = Data(data.boxed[rows]) if callable(border) else projected
-            # border="noise" has no rule, and would leave border objects unlabelled. Larger sets
-            # must still search those, so they are labelled here, and made noise again below.
-            rule = border_rule(border, balls, objects) or border_rule("first", balls, objects)
-            labels = np.full(data.n, NOISE)
-            is_core = np.zeros(data.n, bool)
+            # Larger sets must still search border objects, so even border="noise" labels them here.
+            rule = border_rule("first" if border == "noise" else border, balls, objects)
+            labels, is_core = np.full(n, NOISE), np.zeros(n, bool)
             labels[rows], is_core[rows] = gdbscan(balls, core.bind(projected, None), rule, run)
-            clustered = labels != NOISE
-            if clustered.any():
-                labels = np.where(is_core, labels, NOISE) if border == "noise" else labels
-                columns = [fields[j] for j in subspace]
-                ball_in_subspace = replace(ball, key=columns) if len(fields) > 1 else ball
-                # The result keeps only the arguments from which its balls can be built again when
-                # they are needed, so thousands of results take little memory.
-                recipe = Recipe(data, ball_in_subspace, key, None, border, run.n_jobs, core=core)
-                name = tuple(names[column] for column in subspace)
-                found[name] = Clustering(labels, is_core, data, recipe, None, run.stats())
-            return clustered
+            return labels, is_core
 
-        n, d = data.n, points.shape[1]
-        _search_bottom_up(search, n, d, min_samples, max_dim or d, int(max_subspaces))
+        search = _bottom_up(cluster_in, n, d, min_samples, max_dim or d, int(max_subspaces))
+        for subspace, labels, is_core in search:
+            if border == "noise":
+                labels = np.where(is_core, labels, NOISE)
+            # A result keeps only the arguments from which its balls can be built again when they
+            # are needed, so thousands of results take little memory.
+            own_ball = replace(ball, key=[selectors[j] for j in subspace]) if d > 1 else ball
+            recipe = Recipe(data, own_ball, key, None, border, run.n_jobs, core=core)
+            name = tuple(names[j] for j in subspace)
+            found[name] = Clustering(labels, is_core, data, recipe, None, run.stats())
     return found
 
 
-def _search_bottom_up(
-    search: Callable[[Subspace, Mask], Mask],
+def _bottom_up(
+    cluster_in: Callable[[Subspace, Rows], tuple[Rows, Mask]],
     n: int,
     d: int,
     min_samples: int,
     max_dim: int,
     max_subspaces: int,
-) -> None:
-    """Call `search` for each subspace that may have clusters, with the rows that may be in them."""
+) -> Iterator[tuple[Subspace, Rows, Mask]]:
+    """Each subspace that has clusters, with its labels and cores. Smaller ones come first."""
     candidates: list[Subspace] = [(column,) for column in range(d)]
     # For each subspace of the last size that has clusters: the rows in them.
     kept: dict[Subspace, Mask] = {(): np.ones(n, bool)}
@@ -154,12 +146,13 @@ def _search_bottom_up(
         smaller = kept
         kept = {}
         for subspace in candidates:
-            among = np.logical_and.reduce([smaller[subset] for subset in _subsets(subspace)])
-            if among.sum() < min_samples:
+            in_all = np.logical_and.reduce([smaller[subset] for subset in _subsets(subspace)])
+            if in_all.sum() < min_samples:
                 continue
-            clustered = search(subspace, among)
-            if clustered.any():
-                kept[subspace] = clustered
+            labels, is_core = cluster_in(subspace, np.flatnonzero(in_all))
+            if is_core.any():
+                kept[subspace] = labels != NOISE
+                yield subspace, labels, is_core
         # One candidate past the limit is enough to show that there are too many.
         candidates = list(itertools.islice(_candidates(kept), searches_left + 1))
 
