@@ -1,23 +1,17 @@
 """The Hamming distance on numbers: the bits in which hashes differ, or the columns of rows.
 
-The metrics come first. `Hamming` is "hamming", `PackedBits` is "hamming_bits", and `Mismatches`
-follows scikit-learn. They read the user's objects as a matrix of *values*, and choose a space.
-
-The spaces `_Hashes` and `_Categories` pack each row into 64-bit *words*, and measure by XOR and a
-count of bits. A *position* is what can differ: one bit of a hash, or one column of a row. Rows that
-cannot be packed get the ordinary space `Vectors`. That measures *points*, which have a float for
-each position. The packed spaces make their points only if an index asks for them.
+`Hamming` is "hamming", `PackedBits` is "hamming_bits", and `Mismatches` follows scikit-learn. Each
+reads the user's objects as a matrix of *values*, and chooses a space for them. Hashes and small
+integers get one of `packed_rows.py`, which holds each row in 64-bit *words*. Other rows get the
+ordinary `Vectors`. The *sum* of two rows counts what differs, and `finish` makes it the distance.
 """
 
 import contextlib
-import copy
-import functools
 import math
 import warnings
-from abc import abstractmethod
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import numpy as np
 
@@ -25,34 +19,21 @@ from gdbscan import errors
 from gdbscan.arrays import (
     Array,
     Floats,
-    Rows,
-    bits_for,
     boxed,
-    cached_slices,
-    first_equal_rows,
     packed_words,
 )
 from gdbscan.data import Data, is_sparse
 from gdbscan.domains.vectors.norm import Gaps, Norm
+from gdbscan.domains.vectors.packed_rows import WORD_BITS, Categories, PackedRows, as_bytes
 from gdbscan.domains.vectors.rows import (
     categorical_columns,
-    cell_names,
-    check_width,
     read_rows,
     refuse,
 )
-from gdbscan.domains.vectors.space import Vectors
 from gdbscan.domains.vectors.sparse import densified
 from gdbscan.domains.vectors.sums import MAX_EXACT_INTEGER
-from gdbscan.growable import appended, with_capacity
-from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import Space
-from gdbscan.protocols.views import HammingView
-from gdbscan.runtime import rates
 
-V = TypeVar("V")
-
-_WORD_BITS = 64
 _LONGEST_HASH = 1023  # In bits. A longer integer is beyond the range of float64.
 _MANY_HASHES = 8  # This many hexadecimal hashes almost surely contain a letter.
 _USE_BITS = errors.argument("metric", "hamming_bits")
@@ -61,16 +42,40 @@ _NIBBLES = np.array(["0123456789abcdef".find(chr(code).lower()) for code in rang
 
 
 @dataclass(frozen=True)
-class Hamming(Norm):
-    """The fraction of the columns that differ, as in SciPy and scikit-learn.
-
-    One column of integers holds hashes, and their distance is the number of bits that differ.
-    """
+class Mismatches(Norm):
+    """The fraction of the columns that differ, as in SciPy and scikit-learn."""
 
     columns: int = 1
     """The number of columns, which is filled in once the rows are known."""
     power = 0.0  # The sum of two rows counts the columns that differ.
     is_ratio = True  # A radius is widened by a rounding error, so that `1 - 0.8` takes in 1/5.
+
+    def read(self, data: Data) -> Any:
+        return read_rows(data, takes_categories=True)
+
+    def dense_space(self, values: Array, data: Data) -> Space:
+        return self._packed_if_small(Categories, values, data)
+
+    def fitted(self, values: Any) -> Norm:
+        return Gaps(replace(self, columns=values.shape[1]), values)
+
+    def embed_sparse(self, values: Any) -> Any:
+        return values
+
+    def finish(self, sums: Floats) -> Floats:
+        return sums / self.columns
+
+    def _packed_if_small(self, kind: type[Categories], values: Array, data: Data) -> Space:
+        """A space of this kind if the values fit in bytes, and otherwise the ordinary one."""
+        codes = as_bytes(values) if values.shape[1] > 1 and len(values) else None
+        if codes is None:
+            return super().dense_space(values, data)
+        return kind(replace(self, columns=values.shape[1]), values, data, codes)
+
+
+@dataclass(frozen=True)
+class Hamming(Mismatches):
+    """Like `Mismatches`, but one column of integers holds hashes, which differ by their bits."""
 
     def read(self, data: Data) -> Any:
         values = _read_integers(data, takes_categories=True)
@@ -86,29 +91,9 @@ class Hamming(Norm):
         return values
 
     def dense_space(self, values: Array, data: Data) -> Space:
-        if _holds_hashes(values) and type(self) is Hamming:
+        if _holds_hashes(values):
             return _Hashes(Bits.of(values), values, data)
-        codes = _as_bytes(values) if values.shape[1] > 1 and len(values) else None
-        if codes is None:
-            return super().dense_space(values, data)
-        return _Categories(replace(self, columns=values.shape[1]), values, data, codes)
-
-    def fitted(self, values: Any) -> Norm:
-        return Gaps(replace(self, columns=values.shape[1]), values)
-
-    def embed_sparse(self, values: Any) -> Any:
-        return values
-
-    def finish(self, sums: Floats) -> Floats:
-        return sums / self.columns
-
-
-@dataclass(frozen=True)
-class Mismatches(Hamming):
-    """The fraction of the columns that differ, even if there is one column of integers."""
-
-    def read(self, data: Data) -> Any:
-        return read_rows(data, takes_categories=True)
+        return self._packed_if_small(_CheckedCategories, values, data)
 
 
 @dataclass(frozen=True)
@@ -159,13 +144,27 @@ class Bits(Norm):
         if kind == "i" or (kind == "u" and values.shape[1] > 1):
             return cls(8 * values.dtype.itemsize, reader)
         length = int(values.max(initial=1)).bit_length()
-        return cls(-(-length // _WORD_BITS) * _WORD_BITS, reader)
+        return cls(-(-length // WORD_BITS) * WORD_BITS, reader)
 
     def read(self, data: Data) -> Any:
         return self.reader.read(data) if self.reader else _read_integers(data, False)
 
     def words(self, values: Array, data: Data) -> Array:
         """Each row's bits in machine words."""
+        values = self._checked(values, data)
+        if self.width == 1:
+            return packed_words(values.astype(np.uint8), 1)
+        size = self.width // 8
+        if values.dtype == object or self.width > WORD_BITS:
+            all_bits = 2**self.width - 1  # It turns a negative cell into its two's complement.
+            parts = [(cell & all_bits).to_bytes(size, "little") for cell in values.ravel().tolist()]
+            octets = np.frombuffer(b"".join(parts), np.uint8)
+        else:
+            octets = values.astype(f"<u{size}", order="C").view(np.uint8)
+        return packed_words(octets.reshape(len(values), values.shape[1] * size), 8)
+
+    def _checked(self, values: Array, data: Data) -> Array:
+        """The values as integers. It refuses any that is none, or that needs more bits."""
         if values.dtype.kind == "f" or not set(map(type, _objects_in(values))) <= {int}:
             fractional = np.flatnonzero((values % 1 != 0).any(axis=1))
             refuse(data, fractional, "is no integer, as the clustered hashes are.")
@@ -180,15 +179,7 @@ class Bits(Norm):
                 f"does not fit in the {self.width} bits of the other hashes. Cluster them "
                 "together, as integers of 0 or more.",
             )
-        if self.width == 1:
-            return packed_words(values.astype(np.uint8), 1)
-        size = self.width // 8
-        if values.dtype == object or self.width > _WORD_BITS:
-            parts = [(cell & most).to_bytes(size, "little") for cell in values.ravel().tolist()]
-            octets = np.frombuffer(b"".join(parts), np.uint8)
-        else:
-            octets = values.astype(f"<u{size}", order="C").view(np.uint8)
-        return packed_words(octets.reshape(len(values), values.shape[1] * size), 8)
+        return values
 
     def embed(self, values: Array, data: Data) -> Floats:
         if self.width == 1:
@@ -201,108 +192,8 @@ class Bits(Norm):
         return sums
 
 
-class _PackedRows(Vectors):
-    """Rows that are measured by their `words`, in which a position has `bits` bits."""
-
-    words: Array
-    bits = 1
-
-    def __init__(self, norm: Norm, values: Array, data: Data, words: Array) -> None:
-        super().__init__(norm, values[:0], data)  # No row is embedded yet.
-        del self.points  # This uncovers the property below, which embeds the rows on demand.
-        self.values = values
-        self.words = words
-        operations_per_word = 1 if self.bits == 1 else 3  # See `_mismatches`.
-        self.cost = (1 + words.shape[1] * operations_per_word) * rates.OPERATION
-        # The distance of two rows that differ in 0, 1, ..., d positions.
-        self._distances = norm.finish(np.arange(self.d + 1.0))
-
-    @functools.cached_property
-    def points(self) -> Floats:  # type: ignore[override]
-        return np.require(self.norm.embed(self.values, Data([])), np.float64, ["C", "A", "W"])
-
-    def sums(self, p: Rows, q: Rows) -> Floats:
-        sums = np.empty(len(p))
-        for part in cached_slices(len(p), self.words.shape[1]):
-            gaps = self.words.take(p[part], axis=0) ^ self.words.take(q[part], axis=0)
-            sums[part] = self._mismatches(gaps).sum(axis=1)
-        return sums
-
-    def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
-        self.calls.value += len(rows) * len(others)
-        left, right = self.words[rows].T, np.ascontiguousarray(self.words[others].T)
-        counts = np.zeros((len(rows), len(others)), np.min_scalar_type(self.d))
-        for part in cached_slices(len(rows), len(others)):
-            for own, theirs in zip(left, right, strict=True):
-                counts[part] += self._mismatches(own[part, None] ^ theirs)
-        most_mismatches = int(self._distances.searchsorted(eps, "right")) - 1
-        found = np.flatnonzero(counts <= most_mismatches)
-        i, j = np.divmod(found, len(others))
-        return Pairs(rows[i], others[j], self._distances[counts.ravel()[found]])
-
-    def view(self, kind: type[V]) -> V | None:
-        """Offer the packed words to an index that asks for a `HammingView`."""
-        if kind is HammingView:
-            return cast(V, HammingView(self.words, self.bits, self._distances, True, self._coding))
-        return super().view(kind)
-
-    def keep(self, rows: Rows) -> None:
-        """Narrow this copy to these rows, and forget what was cached about the others."""
-        self.values = self.values[rows]
-        self.words = self.words[rows]
-        self.probe = None
-        vars(self).pop("points", None)
-
-    def extended(self, data: Data) -> Any:
-        """A copy of this space with the new objects as rows n and up."""
-        if not data.n:
-            return copy.copy(self)
-        values = self.norm.read(data)
-        check_width(values, self.values)
-        values = densified(self.norm.arranged(values, cell_names(data), self.names))
-        words = self._packed(values, data)
-        if words is None:  # The new rows cannot be packed like the old, so all are unpacked.
-            plain = Vectors(self.norm.fitted(self.values), self.values, Data(range(self.n)))
-            plain.names, plain.calls = self.names, self.calls
-            return plain.extended(data)
-        # The old rows move once into buffers with spare room, so `predict` does not copy them.
-        self.values, self.words = with_capacity(self.values), with_capacity(self.words)
-        space = copy.copy(self)
-        space.n += data.n
-        space.values = self._stacked(self.values, values)
-        space.words = appended(self.words, words)
-        space.probe = None
-        if "points" in vars(self):
-            space.points = appended(self.points, self.norm.embed(values, data))
-        return space
-
-    def twins(self, rows: Rows) -> Rows:
-        """For each of these rows, the index among them of the first one that equals it."""
-        return first_equal_rows(self.words.take(rows, axis=0))
-
-    @property
-    @abstractmethod
-    def _coding(self) -> Hashable:
-        """All that the words depend on, apart from the values."""
-
-    @abstractmethod
-    def _packed(self, values: Array, data: Data) -> Array | None:
-        """The words of new rows, or None if the coding cannot hold them."""
-
-    def _mismatches(self, gaps: Array) -> Array:
-        """How many positions of each word are not 0."""
-        if self.bits > 1:
-            tops = np.uint64(sum(1 << top for top in range(self.bits - 1, _WORD_BITS, self.bits)))
-            # `tops` has each position's highest bit. The addition carries into it if a lower bit
-            # is set, so one bit remains for each position that is not 0. With 2 bits, the
-            # positions 00 01 10 11 become 00 10 10 10.
-            carried = (gaps & ~tops) + ~tops
-            gaps = (carried | gaps) & tops
-        return np.asarray(np.bitwise_count(gaps))
-
-
-class _Hashes(_PackedRows):
-    """Hashes, in which each bit is a position."""
+class _Hashes(PackedRows):
+    """Hashes, which are compared bit by bit."""
 
     norm: Bits
 
@@ -311,26 +202,20 @@ class _Hashes(_PackedRows):
 
     @property
     def _coding(self) -> Hashable:
+        """All that the words depend on, apart from the values."""
         return self.norm.width
 
     def _packed(self, values: Array, data: Data) -> Array:
+        """The words of new rows, for `extended`."""
         return self.norm.words(values, data)
 
 
-class _Categories(_PackedRows):
-    """Rows of small integers. Each is stored as its excess over the least of them."""
-
-    def __init__(self, norm: Hamming, values: Array, data: Data, codes: Array) -> None:
-        self._least = int(codes.min())
-        self._largest = int(codes.max())
-        self.bits = bits_for(self._largest - self._least)
-        super().__init__(norm, values, data, self._words_of(codes))
+class _CheckedCategories(Categories):
+    """The space of "hamming" for rows of small integers, where users often mistake the radius."""
 
     def radius(self, eps: Any) -> float:
         """The radius to search with. It objects to one that seems to count columns or bits."""
         radius = super().radius(eps)
-        if type(self.norm) is not Hamming:  # scikit-learn takes any radius.
-            return radius
         subject = f"On {self.d} columns, 'hamming' is the fraction of the columns that differ"
         if 2 <= radius < math.inf:
             raise ValueError(
@@ -339,44 +224,10 @@ class _Categories(_PackedRows):
             )
         # A radius that is a whole number of bits, but not of bytes, suggests packed bits.
         counts_bits = (eps * self.d) % 1 and not (eps * self.d * 8) % 1
-        if self.values.dtype == np.uint8 and self._largest > 127 and eps < 1 and counts_bits:
+        if self.values.dtype == np.uint8 and self.largest > 127 and eps < 1 and counts_bits:
             remedy = "If they are packed bits, pass " + _USE_BITS + " and a number of bits."
             warnings.warn(f"{subject}. " + remedy, stacklevel=2)
         return radius
-
-    @property
-    def _coding(self) -> Hashable:
-        return self._least, self.bits
-
-    def _packed(self, values: Array, data: Data) -> Array | None:
-        codes = _as_bytes(values)
-        if codes is None or int(codes.min()) < self._least:
-            return None
-        return self._words_of(codes) if int(codes.max()) - self._least < 2**self.bits else None
-
-    def _words_of(self, codes: Array) -> Array:
-        codes = codes.view(np.uint8)
-        return packed_words(
-            codes - np.uint8(self._least % 256) if self._least else codes, self.bits
-        )
-
-
-def _as_bytes(values: Array) -> Array | None:
-    """The same numbers as uint8 or int8, or None if neither holds them."""
-    if values.dtype.itemsize == 1:
-        return values.view(np.uint8) if values.dtype == bool else values
-    if values.dtype == object:
-        return None
-    for dtype in np.uint8, np.int8:
-        codes = np.empty(values.shape, dtype)
-        for part in cached_slices(*values.shape):
-            with np.errstate(invalid="ignore"):
-                codes[part] = values[part]
-            if (codes[part] != values[part]).any():
-                break
-        else:
-            return codes
-    return None
 
 
 def _read_integers(data: Data, takes_categories: bool) -> Any:
@@ -411,9 +262,14 @@ def _read_octets(data: Data) -> Array:
         )
     if not size:
         raise ValueError("The hashes are empty. Give each at least one byte.")
-    if not is_text:
-        return np.frombuffer(b"".join(objects), np.uint8).reshape(data.n, size)
-    digits = np.frombuffer("".join(objects).encode("ascii", "replace"), np.uint8)
+    if is_text:
+        return _read_hexadecimal(data, size)
+    return np.frombuffer(b"".join(objects), np.uint8).reshape(data.n, size)
+
+
+def _read_hexadecimal(data: Data, size: int) -> Array:
+    """Texts of so many hexadecimal digits, as a row of uint8 for each."""
+    digits = np.frombuffer("".join(data.objects).encode("ascii", "replace"), np.uint8)
     nibbles = _NIBBLES[digits].reshape(data.n, size)
     if nibbles.max() > 15:
         bad = np.flatnonzero((nibbles > 15).any(axis=1))
@@ -429,7 +285,7 @@ def _read_octets(data: Data) -> Array:
         )
     if size % 2:
         nibbles = np.hstack([np.zeros((data.n, 1), np.uint8), nibbles])
-    return np.asarray(nibbles[:, ::2] << 4 | nibbles[:, 1::2])
+    return np.asarray((nibbles[:, ::2] << 4) | nibbles[:, 1::2])
 
 
 def _refuse_rounded(values: Array, data: Data) -> None:

@@ -22,7 +22,8 @@ from gdbscan.arrays import ranges, sample, sample_pairs
 from gdbscan.domains.vectors.refined import Approximation, RefinedSearch
 from gdbscan.domains.vectors.sketch import relative_error
 from gdbscan.domains.vectors.space import NEEDS_DENSE_ROWS, NEEDS_OPEN_SPACE, Vectors, dense_rows
-from gdbscan.domains.vectors.tree import Tree, build_tree, sort_by_cell
+from gdbscan.domains.vectors.tree import Tree, build_tree
+from gdbscan.domains.vectors.z_order import sort_by_cell
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.spaces import Space
 from gdbscan.protocols.views import HammingView

@@ -1,209 +1,56 @@
-"""SIMD operations that measure `LANES` points at once, for the kernels of the k-d tree.
+"""Small SIMD operations for kernels: vectors of `LANES` floats, masks, and scratch arrays.
 
-A *lane* is one element of a SIMD vector, and here holds one point. A *block* stores `LANES` points
-by axis, as `blocks[b, axis, lane]`. A *mask* is an integer with one bit for each lane. The *sum* of
-two points is the total of their *gaps*, or differences, along the axes, each raised to the metric's
-power: with the power 2, it is the squared Euclidean distance.
+A *lane* is one element of a SIMD vector. In the k-d tree it holds one point of a leaf. A *mask* is
+an integer with one bit for each lane.
 
 A function marked `@operation` runs once, at compile time, and writes LLVM instructions through its
-first argument, `code`. A kernel calls it without that argument. The file also gives kernels their
-scratch arrays.
-
-Invariant: each lane does the same operations in the same order as `sums.py`, so both agree to the
-last bit. Importing this file imports numba.
+first argument, `code`. A kernel calls it without that argument. A named tuple arrives as the list
+of its fields. Importing this file imports numba.
 """
 
-import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, TypeVar, cast
 
 from llvmlite import ir  # type: ignore[import-untyped]
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
-from numba.extending import intrinsic
+from numba.core.imputils import RefType, iternext_impl
+from numba.extending import intrinsic, lower_builtin
 from numba.np.arrayobj import populate_array
 
 from gdbscan.arrays import Floats
-from gdbscan.domains.vectors.sums import MAX_MULTIPLIED_POWER, Geometry
-from gdbscan.domains.vectors.tree import MAX_DEPTH, MAX_STEPS
+from gdbscan.domains.vectors.tree import MAX_DEPTH, Tree
 from gdbscan.runtime.jit import borrowing
 from gdbscan.runtime.simd import LANES, Code, operation, register_vector
 
-_DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
-_ZEROS = ir.Constant(_DOUBLES, None)
+F = TypeVar("F", bound=Callable[..., Any])
+
+DOUBLES = ir.VectorType(ir.DoubleType(), LANES)
 
 
 class _Lanes(types.Type):
     """numba's type for a float64 in each lane."""
 
 
-_lanes = _Lanes("lanes")
-register_vector(_Lanes, _DOUBLES)
+lanes_type = _Lanes("lanes")
+register_vector(_Lanes, DOUBLES)
 
 
-class LaneGeometry(NamedTuple):
-    """`Geometry` as kernels take it. A field that is None gets a kernel compiled without it."""
+def inlined(step: F) -> F:
+    """Mark a step of a kernel, whose code numba pastes into the caller before it compiles that.
 
-    power: float | None
-    """None stands for 2, so that the commonest metrics get code that is short and quick."""
-    faces: Floats | None
-    """In a periodic box, each axis runs from `-faces[axis]` to `faces[axis]`, where it wraps."""
-    max_steps: int
-    """A kernel returns after measuring this many blocks along one axis, so that Ctrl-C is heard."""
-
-    @classmethod
-    def of(cls, geometry: Geometry) -> "LaneGeometry":
-        power, faces = geometry
-        if power in (0, 1, 2, math.inf):
-            slowdown = 1
-        elif power % 1 == 0 and power <= MAX_MULTIPLIED_POWER:
-            slowdown = 8  # A term takes up to 15 products.
-        else:
-            slowdown = 100  # A term takes a call of `pow` for each lane.
-        return cls(None if power == 2 else power, faces, MAX_STEPS // slowdown)
-
-
-# Sums of gaps.
-
-
-@operation(_lanes)
-def to_point(code: Code, geometry: Any, blocks: Any, b: Any, others: Any, o: Any, lane: Any) -> Any:
-    """The sums of the points of `blocks[b]` with the point in one lane of `others[o]`."""
-    power, faces, _ = geometry
-
-    def gap(axis: Any) -> Any:
-        x, y = code.load(blocks, b, axis, 0), code.item(others, o, axis, lane)
-        return _or_around(code, code.call("fabs", code.ir.fsub(x, y)), faces, axis, (x, x), (y, y))
-
-    return _sum_of_powers(code, power, code.size(blocks, 1), gap)
-
-
-@operation(_lanes)
-def to_box(code: Code, geometry: Any, blocks: Any, b: Any, low: Any, high: Any, node: Any) -> Any:
-    """The least sums of the points of `blocks[b]` with any point of the node's box.
-
-    With `low` and `high` swapped, it bounds the largest sums. A smaller gap never rounds to a
-    larger term, so the bounds hold for the computed sums too. Pruning by them thus loses no
-    neighbour, and needs no margin.
+    A `borrowing` helper is also compiled on its own, which would repeat its SIMD operations.
     """
-    power, faces, _ = geometry
-
-    def gap(axis: Any) -> Any:
-        x = code.load(blocks, b, axis, 0)
-        ends = code.item(low, node, axis), code.item(high, node, axis)
-        return _between_intervals(code, faces, axis, (x, x), ends)
-
-    return _sum_of_powers(code, power, code.size(blocks, 1), gap)
+    return cast(F, njit(inline="always")(step))
 
 
-@operation(_lanes)
-def between_boxes(code: Code, geometry: Any, low: Any, high: Any, a: Any, b: Any) -> Any:
-    """The least sum of a point of node a's box with a point of node b's, in every lane."""
-    power, faces, _ = geometry
-
-    def gap(axis: Any) -> Any:
-        ends = ((code.item(low, node, axis), code.item(high, node, axis)) for node in (a, b))
-        return _between_intervals(code, faces, axis, *ends)
-
-    return _sum_of_powers(code, power, code.size(low, 1), gap)
-
-
-def _between_intervals(code: Code, faces: Any, axis: Any, a: Any, b: Any) -> Any:
-    """Write the least gap between two intervals, each of which is a pair of its ends."""
-    apart = code.maximum(code.ir.fsub(b[0], a[1]), code.ir.fsub(a[0], b[1]))
-    return _or_around(code, code.maximum(apart, _ZEROS), faces, axis, a, b)
-
-
-def _or_around(code: Code, gap: Any, faces: Any, axis: Any, a: Any, b: Any) -> Any:
-    """Write the least of the direct gap and the two ways round through a periodic box's faces.
-
-    A way round runs from one interval's upper end to the upper face, and on from the lower face to
-    the other's lower end. With faces at -5 and 5, the way from 4 to -3 is 1 + 2.
-
-    Without a box it writes nothing, so open space pays nothing for it.
-    """
-    if faces is None:
-        return gap
-    face = code.item(faces, axis)
-    for (_, leaving), (entering, _) in (a, b), (b, a):
-        around = code.ir.fadd(code.ir.fsub(face, leaving), code.ir.fadd(face, entering))
-        gap = code.minimum(around, gap)
-    return gap
-
-
-def _sum_of_powers(code: Code, power: Any, axes: Any, gap: Callable[[Any], Any]) -> Any:
-    """Write the sum over the axes of `gap(axis)` to the power, or squared if that is None."""
-    build = code.ir
-    total = cgutils.alloca_once_value(build, _ZEROS)
-
-    def add_up(term: Callable[[Any], Any]) -> None:
-        with cgutils.for_range(build, axes) as axis:
-            added = term(gap(axis.index))
-            build.store(build.fadd(build.load(total), added), total)
-
-    if power is None:
-        add_up(lambda gaps: build.fmul(gaps, gaps))
-        return build.load(total)
-    is_manhattan = build.fcmp_ordered("==", power, power.type(1))
-    with build.if_else(is_manhattan) as (manhattan, otherwise):
-        with manhattan:  # It is common enough for a loop of its own, with no branch inside.
-            add_up(lambda gaps: gaps)
-        with otherwise, cgutils.for_range(build, axes) as axis:
-            _add_term(code, total, gap(axis.index), power)
-    return build.load(total)
-
-
-def _add_term(code: Code, total: Any, gaps: Any, power: Any) -> None:
-    """Write the step that adds the gaps to any power to `total`, with a branch for each kind."""
-    build = code.ir
-    term = cgutils.alloca_once(build, _DOUBLES)
-    is_small = build.fcmp_ordered("<=", power, power.type(MAX_MULTIPLIED_POWER))
-    whole = build.fptosi(build.select(is_small, power, power.type(0)), cgutils.intp_t)
-    is_whole = build.fcmp_ordered("==", power, build.sitofp(whole, power.type))
-
-    def power_is(value: float) -> Any:
-        return build.fcmp_ordered("==", power, power.type(value))
-
-    def counted() -> Any:
-        return build.uitofp(build.fcmp_ordered(">", gaps, _ZEROS), _DOUBLES)
-
-    def multiplied() -> Any:
-        build.store(gaps, term)
-        with cgutils.for_range(build, build.sub(whole, whole.type(1))):
-            build.store(build.fmul(build.load(term), gaps), term)
-        return build.load(term)
-
-    def by_pow() -> Any:
-        """`pow` has no SIMD form, so this is a loop over the lanes."""
-        by_lane = cgutils.alloca_once_value(build, gaps)
-        scalar_pow = build.module.declare_intrinsic("llvm.pow", [power.type])
-        with cgutils.for_range(build, cgutils.intp_t(LANES)) as lane:
-            item = build.gep(build.bitcast(by_lane, power.type.as_pointer()), [lane.index])
-            build.store(build.call(scalar_pow, [build.load(item), power]), item)
-        return build.load(by_lane)
-
-    end = build.append_basic_block()
-    for applies, add, write_term in [
-        (power_is(math.inf), code.maximum, lambda: gaps),
-        (power_is(0), build.fadd, counted),
-        (is_whole, build.fadd, multiplied),
-        (cgutils.true_bit, build.fadd, by_pow),
-    ]:
-        with build.if_then(applies):
-            added = write_term()
-            build.store(add(build.load(total), added), total)
-            build.branch(end)
-    build.unreachable()
-    build.position_at_end(end)
-
-
-@operation(_lanes)
+@operation(lanes_type)
 def larger(code: Code, values: Any, others: Any) -> Any:
     """The larger in each lane. `others` may be one number."""
     return code.maximum(values, _in_lanes(code, others))
 
 
-@operation(_lanes)
+@operation(lanes_type)
 def replaced(code: Code, values: Any, old: Any, new: Any) -> Any:
     """The values, with the number `new` in each lane that has the number `old`."""
     is_old = code.ir.fcmp_ordered("==", values, code.broadcast(old))
@@ -211,7 +58,7 @@ def replaced(code: Code, values: Any, old: Any, new: Any) -> Any:
 
 
 def _in_lanes(code: Code, values: Any) -> Any:
-    return values if values.type == _DOUBLES else code.broadcast(values)
+    return values if values.type == DOUBLES else code.broadcast(values)
 
 
 # Memory.
@@ -243,7 +90,7 @@ lane_integers = _on_call_stack(types.intp, LANES)
 node_stack = _on_call_stack(types.intp, 3 * MAX_DEPTH)
 
 
-@operation(_lanes)
+@operation(lanes_type)
 def load(code: Code, array: Any, start: Any) -> Any:
     """`array[start : start + LANES]`, which must exist."""
     return code.load(array, start)
@@ -259,10 +106,12 @@ def store(code: Code, values: Any, array: Any) -> None:
 
 
 @operation(types.intp)
-def occupied(code: Code, start: Any, stop: Any, leaf: Any) -> Any:
+def occupied(code: Code, tree: Any, leaf: Any) -> Any:
     """The mask of the lanes that hold a leaf's points: the first `stop[leaf] - start[leaf]`."""
+    tree = Tree(*tree)
     build = code.ir
-    size = build.sub(build.load(code.pointer(stop, leaf)), build.load(code.pointer(start, leaf)))
+    start, stop = (build.load(code.pointer(ends, leaf)) for ends in (tree.start, tree.stop))
+    size = build.sub(stop, start)
     one = size.type(1)
     return build.sub(build.shl(one, size), one)
 
@@ -277,6 +126,12 @@ def count_lanes(code: Code, mask: Any) -> Any:
 def at_most(code: Code, values: Any, limit: Any) -> Any:
     """The mask of `values <= limit`. Each is one number, or one in each lane."""
     return code.mask(code.ir.fcmp_ordered("<=", _in_lanes(code, values), _in_lanes(code, limit)))
+
+
+@operation(types.intp)
+def below(code: Code, values: Any, limit: Any) -> Any:
+    """The mask of `values < limit`, in which NaN passes."""
+    return code.mask(code.ir.fcmp_unordered("<", _in_lanes(code, values), _in_lanes(code, limit)))
 
 
 @operation(types.intp)
@@ -295,6 +150,30 @@ def first_lane(code: Code, mask: Any) -> Any:
 def without_first(code: Code, mask: Any) -> Any:
     """The mask without its lowest lane."""
     return code.ir.and_(mask, code.ir.sub(mask, mask.type(1)))
+
+
+class _LaneIterator(types.SimpleIteratorType):
+    """numba's type for `each_lane`. Its value is the address of the mask of the lanes to come."""
+
+
+register_vector(_LaneIterator, cgutils.intp_t.as_pointer())
+
+
+@operation(_LaneIterator("lane iterator", types.intp))
+def each_lane(code: Code, mask: Any) -> Any:
+    """The lanes that a mask has now, in ascending order, for a `for` loop."""
+    return cgutils.alloca_once_value(code.ir, mask)
+
+
+@lower_builtin("iternext", _LaneIterator)
+@iternext_impl(RefType.UNTRACKED)
+def _next_lane(context: Any, build: Any, signature: Any, arguments: Any, result: Any) -> None:
+    """numba calls this to write one step of such a loop."""
+    (address,) = arguments
+    mask = build.load(address)
+    result.set_valid(cgutils.is_not_null(build, mask))
+    result.yield_(build.cttz(mask, cgutils.true_bit))
+    build.store(build.and_(mask, build.sub(mask, mask.type(1))), address)
 
 
 # Keeping the k least sums of each lane.

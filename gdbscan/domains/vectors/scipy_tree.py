@@ -80,44 +80,31 @@ class SciPyTree(Index):
         return n * (listing + across) * rates.OPERATION
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
-        return SciPySearch(dense_rows(space))
+        return scipy_search(dense_rows(space))
 
 
-class _NearestLists(NamedTuple):
-    """Some rows' nearest neighbours. Each array has a line for each of the rows."""
-
-    neighbors: Array
-    distances: Array
-    """The reference distances, in no exact order. A place with no neighbour has infinity."""
-    reach: Floats
-    """No row that is missing from the line is nearer than this."""
+def scipy_search(space: Vectors) -> Search:
+    """The search that answers the most questions for this space."""
+    if _is_measured_alike(space):
+        return SciPySearch(space, space.power)
+    return _SciPyBalls(space, math.inf)  # Under any metric, a neighbour is near along each axis.
 
 
-class SciPySearch(BruteSearch):
-    """The searches in SciPy's tree. Where it cannot bound distances, brute force takes over.
+class _SciPyBalls(BruteSearch):
+    """Balls from SciPy's tree, whose lengths have this `power`. The rest is left to brute force.
 
     A *position* is an index into the rows in the order of the tree's leaves. Rows at consecutive
-    positions lie close together. `BruteSearch` supplies `_all` (all row numbers) and `_tiles` (a
-    scan of some rows against some others).
-
-    The search has two modes. With `_measures_alike`, the tree uses the space's own power, and
-    serves every question. Without it, the tree compares the largest gap along an axis, which can
-    only propose balls. Nearest neighbours and edges then come from `BruteSearch`.
+    positions lie close together.
     """
 
-    exhaustive = False  # Unlike brute force, its `minimum_edges` prunes.
+    exhaustive = False
     space: Vectors
 
-    def __init__(self, space: Vectors) -> None:
+    def __init__(self, space: Vectors, power: float) -> None:
         super().__init__(space)
-        # If this holds, SciPy's lengths bound the distances from both sides, as hierarchies need.
-        self._measures_alike = _is_measured_alike(space)
-        # Under any other metric, a neighbour is at least near along each axis.
-        self._power = space.power if self._measures_alike else math.inf
-        self._tree = _kd_tree(self._clipped(space.points))
+        self._power = power
+        self._tree = _kd_tree(self._for_scipy(space.points))
         self._order: Rows = self._tree.indices
-        # The lists of all rows, by row. `kth_distances` or else `minimum_edges` makes them.
-        self._lists: _NearestLists | None = None
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         for p, q, _ in self._proposals(rows, eps):
@@ -134,10 +121,59 @@ class SciPySearch(BruteSearch):
             return rows
         return rows[np.argsort(ranks(self._order)[rows])]
 
+    def _proposals(self, rows: Rows, eps: float) -> Iterator[Pairs]:
+        """Pairs that include each row's ball, in blocks of bounded size."""
+        radius = self._radius(eps)
+        waiting = [rows[top : top + _BLOCK_ROWS] for top in range(0, len(rows), _BLOCK_ROWS)]
+        while waiting:
+            some = waiting.pop()
+            tree = _kd_tree(self._for_scipy(self.space.points.take(some, axis=0)))
+            if len(some) > 1 and self._has_too_many(tree, radius):
+                waiting += np.array_split(some, min(len(some), 4))
+                continue
+            found = tree.sparse_distance_matrix(self._tree, radius, self._power, "ndarray")
+            self.space.calls.value += len(found)
+            yield Pairs(some[found["i"]], np.ascontiguousarray(found["j"]))
+
+    def _has_too_many(self, tree: Any, radius: float) -> bool:
+        """Whether the balls of this tree's points would overfill a block."""
+        if tree.n * self.n <= BLOCK:
+            return False
+        # A cube around the points gives a quick bound, which spares most blocks a count.
+        centre = (tree.mins + tree.maxes) / 2
+        half_side = (tree.maxes - tree.mins).max() / 2 + radius
+        nearby = self._tree.query_ball_point(centre, half_side, math.inf, return_length=True)
+        if tree.n * nearby <= 8 * BLOCK:
+            return False
+        return bool(tree.count_neighbors(self._tree, radius, self._power) > BLOCK)
+
+    def _for_scipy(self, points: Floats) -> Floats:
+        return np.clip(points, -_CLIP, _CLIP)
+
+    def _radius(self, eps: float) -> float:
+        """The radius to give SciPy, so that it misses no pair of rows within eps."""
+        return (self.space.widest_gap(eps) + 2 * self.space.rounding) * (1 + SUM_MARGIN) + _TINY_GAP
+
+
+class _NearestLists(NamedTuple):
+    """Some rows' nearest neighbours. Each array has a line for each of the rows."""
+
+    neighbors: Array
+    distances: Array
+    """The reference distances, in no exact order. A place with no neighbour has infinity."""
+    reach: Floats
+    """No row that is missing from the line is nearer than this."""
+
+
+class SciPySearch(_SciPyBalls):
+    """Also nearest neighbours and forests, where SciPy's lengths have the space's own power."""
+
+    def __init__(self, space: Vectors, power: float) -> None:
+        super().__init__(space, power)
+        # The lists of all rows, by row. `kth_distances` or else `minimum_edges` makes them.
+        self._lists: _NearestLists | None = None
+
     def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
-        if not self._measures_alike:
-            yield from super().nearest(rows, k, eps)
-            return
         # A row whose k-th neighbour may tie with one that is not listed asks for a longer list.
         size = k + 1
         while len(rows):
@@ -157,7 +193,7 @@ class SciPySearch(BruteSearch):
 
         It keeps the lists of neighbours for `minimum_edges`.
         """
-        if not self._measures_alike or k + _SPARE_NEIGHBORS > _LONGEST_LIST:
+        if k + _SPARE_NEIGHBORS > _LONGEST_LIST:
             return None
         lists = self._lists = self._all_lists(k + _SPARE_NEIGHBORS, eps, run)
         radii = _kth_smallest(lists.distances, k)
@@ -178,27 +214,11 @@ class SciPySearch(BruteSearch):
         The lists come first. A row searches further only if an edge that its list lacks could be as
         light as the best of its component so far.
         """
-        if not self._measures_alike:
-            yield from super().minimum_edges(rows, forest, run)
-            return
         if self._lists is None:
             self._lists = self._all_lists(2 * _SPARE_NEIGHBORS, math.inf, run)
         listed = self._listed_edges(rows, self._lists, forest)
         yield listed
-        lightest_unlisted = np.maximum(forest.core[rows], self._lists.reach[rows])
-        radii = forest.radii(rows)
-        # A component skips the edges that only tie with its bound if it has a listed edge, unless
-        # the forest wants all ties.
-        skips_ties = np.zeros(len(forest.bounds), bool)
-        skips_ties[forest.components[listed.p]] = not forest.ties
-        may_tie = (lightest_unlisted == radii) & ~skips_ties[forest.components[rows]]
-        rows = self.arranged(rows[(lightest_unlisted < radii) | may_tie])
-        rows = rows[np.argsort(forest.components[rows], kind="stable")]
-        groups = [
-            component[top : top + _GROUP]
-            for component in np.split(rows, run_starts(forest.components[rows])[1:])
-            for top in range(0, len(component), _GROUP)
-        ]
+        groups = self._groups(_rows_beyond_lists(rows, self._lists, listed, forest), forest)
         if not groups:
             return
         # With few rows, the calls are so short that threads would only wait for each other.
@@ -207,15 +227,13 @@ class SciPySearch(BruteSearch):
             found = threads.map(lambda group: list(self._edges_across(group, forest)), groups)
         yield from itertools.chain.from_iterable(found)
 
-    def minimum_forest(self, core: Floats, eps: float, run: Run) -> Pairs | None:
-        """The whole forest, or None to make the caller run the rounds of `minimum_edges` itself.
+    def minimum_forest(self, core: Floats, eps: float, run: Run) -> Pairs:
+        """The whole forest, by Borůvka's rounds in whole-array steps.
 
-        This runs those rounds in whole-array steps, since an interpreted union-find is slow.
+        The hierarchy's own rounds merge edge by edge, which is slower without the compiler.
         """
-        if not self._measures_alike:
-            return None
         rows = np.flatnonzero(core <= min(eps, LARGEST))
-        components = self._all
+        components = np.arange(self.n)
         taken = []
         while True:
             sizes = np.bincount(components)
@@ -232,38 +250,10 @@ class SciPySearch(BruteSearch):
         return Pairs.concatenate(taken)
 
     def extended(self, space: Space) -> Search:
-        """A copy that takes new rows as queries. It scans if they do not suit the tree's mode."""
-        if self._measures_alike and not _is_measured_alike(dense_rows(space)):
+        """A copy that takes new rows as queries. It scans if SciPy would measure them wrongly."""
+        if not _is_measured_alike(dense_rows(space)):
             return BruteSearch(self.space).over(space)
         return self.over(space)
-
-    # Balls.
-
-    def _proposals(self, rows: Rows, eps: float) -> Iterator[Pairs]:
-        """Pairs that include each row's ball, in blocks of bounded size."""
-        radius = self._radius(eps)
-        waiting = [rows[top : top + _BLOCK_ROWS] for top in range(0, len(rows), _BLOCK_ROWS)]
-        while waiting:
-            some = waiting.pop()
-            tree = _kd_tree(self._clipped(self.space.points.take(some, axis=0)))
-            if len(some) > 1 and self._has_too_many(tree, radius):
-                waiting += np.array_split(some, min(len(some), 4))
-                continue
-            found = tree.sparse_distance_matrix(self._tree, radius, self._power, "ndarray")
-            self.space.calls.value += len(found)
-            yield Pairs(some[found["i"]], np.ascontiguousarray(found["j"]))
-
-    def _has_too_many(self, tree: Any, radius: float) -> bool:
-        """Whether the balls of this tree's points would overfill a block."""
-        if tree.n * self.n <= BLOCK:
-            return False
-        # A cube around the points gives a quick bound, which spares most blocks a count.
-        centre = (tree.mins + tree.maxes) / 2
-        half_side = (tree.maxes - tree.mins).max() / 2 + radius
-        nearby = self._tree.query_ball_point(centre, half_side, math.inf, return_length=True)
-        if tree.n * nearby <= 8 * BLOCK:
-            return False
-        return bool(tree.count_neighbors(self._tree, radius, self._power) > BLOCK)
 
     # Nearest neighbours.
 
@@ -294,6 +284,16 @@ class SciPySearch(BruteSearch):
         )
 
     # Borůvka's step.
+
+    def _groups(self, rows: Rows, forest: Forest) -> list[Rows]:
+        """These rows in small groups, each of which is close together and in one component."""
+        rows = self.arranged(rows)
+        rows = rows[np.argsort(forest.components[rows], kind="stable")]
+        return [
+            component[top : top + _GROUP]
+            for component in np.split(rows, run_starts(forest.components[rows])[1:])
+            for top in range(0, len(component), _GROUP)
+        ]
 
     def _listed_edges(self, rows: Rows, lists: _NearestLists, forest: Forest) -> Pairs:
         """The lightest edges to other components that the lists of these rows hold."""
@@ -331,7 +331,7 @@ class SciPySearch(BruteSearch):
                 return
             by_length = np.argpartition(lengths[others], min(count, len(others) - 1))
             nearest, others = others[by_length[:count]], others[by_length[count:]]
-            if count == _FIRST_CANDIDATES:  # For so few pairs, the tiles' setup would not pay.
+            if count == _FIRST_CANDIDATES:  # For so few pairs, the setup of a scan would not pay.
                 gaps = cdist(points[rows], points[nearest], "minkowski", p=self._power)
                 i, j = np.nonzero(gaps <= self._radius(bound))
                 found = [self.space.close(rows[i], nearest[j], bound)]
@@ -342,23 +342,31 @@ class SciPySearch(BruteSearch):
 
     # SciPy's lengths and the space's distances.
 
-    def _clipped(self, points: Floats) -> Floats:
-        return points if self._measures_alike else np.clip(points, -_CLIP, _CLIP)
+    def _for_scipy(self, points: Floats) -> Floats:
+        return points  # `_is_measured_alike` has checked their range.
 
     def _radius(self, eps: float) -> float:
-        """The radius to give SciPy, so that it misses no pair of rows within eps."""
-        # A norm that `rescales` converts eps to a length itself, which `widest_gap` returns. That
-        # also serves a tree that compares single gaps. Otherwise the length is the limit's root.
-        if self._measures_alike and not self.space.norm.rescales:
-            length = self.space.limit(eps) ** (0.5 if self._power == 2 else 1)
-        else:
-            length = self.space.widest_gap(eps) + 2 * self.space.rounding
+        if self.space.norm.rescales:  # Such a norm converts eps to a length itself.
+            return super()._radius(eps)
+        length = self.space.limit(eps) ** (0.5 if self._power == 2 else 1)
         return length * (1 + SUM_MARGIN) + _TINY_GAP
 
     def _least_distance(self, lengths: Floats) -> Floats:
         """A lower bound on the distance of two rows whose length in SciPy is at least this."""
         lengths = np.maximum(lengths * (1 - SUM_MARGIN) - _TINY_GAP, 0)
         return self.space.norm.finish(lengths**2 if self._power == 2 else lengths)
+
+
+def _rows_beyond_lists(rows: Rows, lists: _NearestLists, listed: Pairs, forest: Forest) -> Rows:
+    """Those of the rows that may have a wanted edge which is not among the `listed` ones."""
+    lightest_unlisted = np.maximum(forest.core[rows], lists.reach[rows])
+    bounds = forest.radii(rows)
+    # An edge that only ties with the bound is needless if its component has a listed edge, unless
+    # the forest wants all ties.
+    wants_ties = np.ones(len(forest.bounds), bool)
+    wants_ties[forest.components[listed.p]] = forest.ties
+    may_tie = (lightest_unlisted == bounds) & wants_ties[forest.components[rows]]
+    return rows[(lightest_unlisted < bounds) | may_tie]
 
 
 def _contracted(edges: Pairs, components: Rows) -> tuple[Pairs, Rows]:

@@ -20,22 +20,15 @@ from llvmlite import ir  # type: ignore[import-untyped]
 from numba import types
 
 from gdbscan.arrays import Floats, Mask, Rows
-from gdbscan.domains.vectors.lanes import (
-    LaneGeometry,
-    at_most,
-    first_lane,
-    lane_floats,
-    node_stack,
-    occupied,
-    to_box,
-    to_point,
-    without_first,
-)
+from gdbscan.domains.vectors.lanes import at_most, each_lane, lane_floats, node_stack, occupied
 from gdbscan.domains.vectors.norm import Gaps
 from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.tree import Tree, descend, push_children
+from gdbscan.domains.vectors.tree import Tree
+from gdbscan.domains.vectors.tree_sums import LaneGeometry, to_box, to_point
+from gdbscan.domains.vectors.tree_walk import TreeWalker, descend, push_children
 from gdbscan.engine.density import KernelDensity
 from gdbscan.runtime.jit import borrowing, kernel
+from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES, Code, operation
 
 _INT32 = ir.IntType(32)
@@ -44,11 +37,12 @@ _M = 2**_SQUARINGS
 _SHORTFALL = 0.55 / _M  # The most by which a term's lower bound is below the term.
 _LEAST_BASE = 0.9  # A smaller 1 - x / m counts as 0, so no squaring meets a slow subnormal.
 _MARGIN = 1e-8  # More than the relative rounding error, here and in the exact test.
+_STEP_COST = 4  # A step of this walk counts as so many plain ones, for its squarings.
 _SAFE = 1e100  # Bandwidths and totals up to this factor from 1 cause no overflow.
 
 
-class DensityTest(NamedTuple):
-    """What `bound_densities` needs to know of the test."""
+class _DensityTest(NamedTuple):
+    """What the kernel needs to know of the test."""
 
     weights: Floats
     """By position, with `LANES` zeros at the end."""
@@ -66,76 +60,80 @@ def can_bound(space: Vectors, core: KernelDensity) -> bool:
     return is_euclidean and all(1 / _SAFE < x < _SAFE for x in (core.total, core.bandwidth))
 
 
-def density_test(tree: Tree, core: KernelDensity) -> DensityTest:
-    """The core predicate in the order of the tree."""
+def bound_densities(
+    walker: TreeWalker, limit: float, core: KernelDensity, may_be_core: Mask, run: Run
+) -> Rows:
+    """The open positions among those that `may_be_core`, by row. It clears the sure non-cores."""
+    tree = walker.tree
     weights = core.weights[tree.order]
-    leaf_starts = tree.start[tree.leaves]
     with np.errstate(over="ignore"):
-        by_leaf = np.add.reduceat(weights, leaf_starts)
-    padded = np.append(weights, np.zeros(LANES))
-    return DensityTest(padded, by_leaf, 1 / (2 * _M * core.bandwidth**2), float(core.total))
+        leaf_weights = np.add.reduceat(weights, tree.start[tree.leaves])
+    test = _DensityTest(
+        weights=np.append(weights, np.zeros(LANES)),
+        leaf_weights=leaf_weights,
+        scale=1 / (2 * _M * core.bandwidth**2),
+        total=float(core.total),
+    )
+    is_open = may_be_core[tree.order]
+    walker.walk_on_threads(run, _decide, tree.leaves, limit, test, is_open, may_be_core)
+    return np.flatnonzero(is_open)
 
 
 @kernel
 @borrowing
-def bound_densities(
+def _decide(
     tree: Tree,
     geometry: LaneGeometry,
-    limit: float,
     leaves: Rows,
-    test: DensityTest,
+    limit: float,
+    test: _DensityTest,
     is_open: Mask,
     may_be_core: Mask,
-) -> tuple[int, int, None]:
-    """Clear `is_open` at the positions of these leaves that the bounds decide.
+) -> tuple[int, int]:
+    """Clear `is_open` where the bounds decide, and `may_be_core` where they show a non-core.
 
-    Those that are not cores are cleared in `may_be_core` too, which is by row. It returns how many
-    leaves are done, and the steps taken.
+    It takes the first few of the leaves, and returns how many, and the steps of their walks.
     """
-    order, start, stop, right, low, high, block, blocks, _ = tree
     weights, leaf_weights, scale, total = test
     stack = node_stack()
     lower = lane_floats()  # The lower bound of each lane's density so far.
     met = lane_floats()  # The weight of the leaves that each lane has met.
     done = steps = 0
-    while done < len(leaves) and steps * blocks.shape[1] < geometry.max_steps // 4:
+    while done < len(leaves) and _STEP_COST * steps < geometry.max_steps:
         home = leaves[done]
         done += 1
-        undecided = 0  # The lanes that still lack density.
-        for lane in range(stop[home] - start[home]):
-            undecided |= is_open[start[home] + lane] << lane
-            is_open[start[home] + lane] = False
+        first = tree.start[home]
+        undecided = 0  # It has a bit for each lane that still lacks density.
+        for lane in range(tree.stop[home] - first):
+            undecided |= is_open[first + lane] << lane
+            is_open[first + lane] = False
             lower[lane] = 0
             met[lane] = 0
 
-        top = descend(stop, right, start[home], stack)
+        top = descend(tree, first, stack)
         while top and undecided:
             top -= 1
             steps += 1
             node = stack[top]
-            least = to_box(geometry, blocks, block[home], low, high, node)
-            near = undecided & at_most(least, limit)
-            if near and right[node]:
-                top = push_children(right, node, home, stack, top)
+            near = undecided & at_most(to_box(tree, geometry, home, node), limit)
+            if near and tree.right[node]:
+                top = push_children(tree, node, home, stack, top)
                 continue
-            while near:
-                lane = first_lane(near)
-                near = without_first(near)
+            for lane in each_lane(near):  # The node is a leaf.
                 steps += 1
-                sums = to_point(geometry, blocks, block[node], blocks, block[home], lane)
-                hits = at_most(sums, limit) & occupied(start, stop, node)
-                lower[lane] += _lower_bound(sums, hits, scale, weights, start[node])
-                met[lane] += leaf_weights[block[node]]
-                undecided ^= (lower[lane] > total * (1 + _MARGIN)) << lane
+                sums = to_point(tree, geometry, node, home, lane)
+                hits = at_most(sums, limit) & occupied(tree, node)
+                lower[lane] += _lower_bound(sums, hits, scale, weights, tree.start[node])
+                met[lane] += leaf_weights[tree.block[node]]
+                undecided ^= (lower[lane] > total * (1 + _MARGIN)) << lane  # This takes no branch.
 
-        while undecided:  # These lanes have met all their neighbours, so have upper bounds too.
-            lane = first_lane(undecided)
-            undecided = without_first(undecided)
-            if lower[lane] + met[lane] * _SHORTFALL < total * (1 - _MARGIN):
-                may_be_core[order[start[home] + lane]] = False
+        for lane in each_lane(undecided):  # It has met all its neighbours.
+            upper = lower[lane] + met[lane] * _SHORTFALL
+            if upper < total * (1 - _MARGIN):
+                may_be_core[tree.order[first + lane]] = False
             else:
-                is_open[start[home] + lane] = True
-    return done, steps, None
+                is_open[first + lane] = True
+    return done, steps
 
 
 @operation(types.float64)

@@ -3,14 +3,14 @@
 An edge weighs the largest of its length and its ends' core distances. In each round, every
 component finds its lightest edge to another, and those edges join the components. `TreeSearch`
 calls this where any one minimum forest will do and the core distances came from this tree.
-`TreeEdges` in `tree_hierarchy.py` serves all other cases.
+`tree_edges.py` serves all other cases.
 
 All weights here are *sums*, which are distances before their root is taken. The root is monotone,
 so a forest that is minimal in sums is minimal in distances too.
 
 Points are named by their *position* in the order of the tree, and a component by its root in a
-union-find array. The points of one leaf, their *home*, walk the tree together, each in one *lane*
-of a SIMD vector. A *mask* is an integer with a bit for each lane.
+union-find array. The points of one leaf, their *home*, walk the tree together as `tree_walk.py`
+shows, each in one *lane* of a SIMD vector. A *mask* has a bit for each lane.
 
 Invariant: each position that is not a root stores the edge by which it stopped being one, so these
 edges are the forest. Importing this file imports numba.
@@ -24,9 +24,11 @@ import numpy as np
 
 from gdbscan.arrays import Floats, Rows, offsets
 from gdbscan.domains.vectors.lanes import (
-    LaneGeometry,
     at_most,
+    below,
+    each_lane,
     first_lane,
+    inlined,
     lane_floats,
     larger,
     load,
@@ -34,19 +36,11 @@ from gdbscan.domains.vectors.lanes import (
     not_equal,
     occupied,
     store,
-    to_box,
-    to_point,
-    without_first,
 )
-from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.tree import (
-    Tree,
-    descend,
-    leaves_by_task,
-    link_to_lower,
-    push_children,
-)
-from gdbscan.domains.vectors.tree_hierarchy import common_labels
+from gdbscan.domains.vectors.tree import Tree
+from gdbscan.domains.vectors.tree_links import link_to_lower
+from gdbscan.domains.vectors.tree_sums import LaneGeometry, to_box, to_point
+from gdbscan.domains.vectors.tree_walk import TreeWalker, descend, label_nodes, push_children
 from gdbscan.pairs import Pairs
 from gdbscan.runtime.atomics import compare_and_swap
 from gdbscan.runtime.jit import borrowing, kernel
@@ -62,7 +56,7 @@ class _GrowingForest(NamedTuple):
 
     core: Floats
     """The core distances, as sums."""
-    labels: Floats
+    components: Floats
     """The component of each position at the start of the round."""
     lower: Floats
     """No edge from this position to another component weighs less."""
@@ -86,62 +80,61 @@ class _Candidates(NamedTuple):
     weights: Floats
 
 
-def minimum_forest(space: Vectors, tree: Tree, core: Floats, eps: float, run: Run) -> Pairs:
+def minimum_forest(walker: TreeWalker, core: Floats, eps: float, run: Run) -> Pairs:
     """The forest's edges up to eps, in no order.
 
     `core` has each position's core distance as a sum, and `LANES` spare entries.
     """
+    tree = walker.tree
     n = len(tree.order)
-    labels, lower, weights, bounds, new_weights = np.empty((5, n + LANES))
+    components, lower, weights, bounds, new_weights = np.empty((5, n + LANES))
     parent, tails, heads, new_tails, new_heads = np.empty((5, n + LANES), np.intp)
-    labels[n:] = lower[n:] = 0
-    growth = _GrowingForest(core, labels, lower, parent, tails, heads, weights)
+    components[n:] = lower[n:] = 0
+    forest = _GrowingForest(core, components, lower, parent, tails, heads, weights)
     candidates = _Candidates(bounds, new_tails, new_heads, new_weights)
-    geometry = LaneGeometry.of(space.geometry)
-    too_heavy = math.nextafter(space.limit(eps), math.inf)  # The least sum beyond eps.
+    too_heavy = math.nextafter(walker.space.limit(eps), math.inf)  # The least sum beyond eps.
+    tasks = walker.tasks()
 
-    def join(leaves: Rows) -> None:
-        _join_within_leaves(tree, geometry, leaves, growth, too_heavy)
+    def initialize(leaves: Rows) -> None:
+        _join_within_leaves(tree, walker.geometry, leaves, forest, too_heavy)
         positions = slice(tree.start[leaves[0]], tree.stop[leaves[-1]])
         candidates.bounds[positions] = too_heavy
         candidates.tails[positions] = _NO_EDGE
 
-    def search(leaves: Rows) -> None:
-        while len(leaves):
-            done, steps = _lighter_edges(tree, geometry, leaves, growth, of_node, candidates)
-            space.calls.value += steps * LANES
-            leaves = leaves[done:]
+    def find_candidates() -> None:
+        of_node = label_nodes(tree, components, run, parent).of_node
+        # Every edge between components has an end outside the largest, which need not search.
+        largest = int(statistics.mode(components[: n : n // _SAMPLE_SIZE + 1].tolist()))
+        bounds[largest] = -np.inf
+        run.map(lambda some: walker.walk(_search, some, forest, of_node, candidates), tasks, rows=n)
+        bounds[largest] = too_heavy
 
     def take(part: slice) -> int:
-        return _take_lightest(growth, candidates, too_heavy, part.start, part.stop)
+        return _take_lightest(forest, candidates, too_heavy, part.start, part.stop)
 
-    tasks = leaves_by_task(tree)
-    run.map(join, tasks)
-    space.calls.value += n * LANES
+    run.map(initialize, tasks)
+    walker.count(n)
     while True:
-        of_node = common_labels(tree, labels, run, parent)
-        # Every edge between components has an end outside the largest, which need not search.
-        largest = int(statistics.mode(labels[: n : n // _SAMPLE_SIZE + 1].tolist()))
-        bounds[largest] = -np.inf
-        run.map(search, tasks, rows=n)
-        bounds[largest] = too_heavy
-        if not sum(run.map_slices(take, n)):
-            return _edges_by_row(space, tree, growth, run)
+        find_candidates()
+        n_added = sum(run.map_slices(take, n))
+        if not n_added:
+            return _edges_by_row(walker, forest, run)
 
 
-def _edges_by_row(space: Vectors, tree: Tree, growth: _GrowingForest, run: Run) -> Pairs:
+def _edges_by_row(walker: TreeWalker, forest: _GrowingForest, run: Run) -> Pairs:
     """The edges that the positions hold, with rows for their ends and distances for their sums."""
+    space, tree = walker.space, walker.tree
     n = len(tree.order)
 
     def holders(part: slice) -> Rows:
         positions = np.arange(part.start, part.stop)
-        return positions[growth.parent[part] != positions]
+        return positions[forest.parent[part] != positions]
 
     def convert(i: int) -> None:
         held, part = found[i], slice(starts[i], starts[i + 1])
-        p[part] = tree.order[growth.tails[held]]
-        q[part] = tree.order[growth.heads[held]]
-        distance[part] = space.norm.finish(growth.weights[held])
+        p[part] = tree.order[forest.tails[held]]
+        q[part] = tree.order[forest.heads[held]]
+        distance[part] = space.norm.finish(forest.weights[held])
 
     found = run.map_slices(holders, n)
     starts = offsets(np.array([len(held) for held in found]))
@@ -154,110 +147,128 @@ def _edges_by_row(space: Vectors, tree: Tree, growth: _GrowingForest, run: Run) 
 @kernel
 @borrowing
 def _join_within_leaves(
-    tree: Tree, geometry: LaneGeometry, leaves: Rows, growth: _GrowingForest, too_heavy: float
+    tree: Tree, geometry: LaneGeometry, leaves: Rows, forest: _GrowingForest, too_heavy: float
 ) -> None:
     """Join each point to a denser one of its leaf that lies in its core ball, if there is one.
 
     That edge weighs the point's own core distance, and none of its edges can weigh less. Each
-    such edge leads to a denser point, so no cycle can form. This also initializes `growth`.
+    such edge leads to a denser point, so no cycle can form. This also initializes `forest`.
     """
-    _, start, stop, _, _, _, block, blocks, _ = tree
-    core, labels, lower, parent, tails, heads, weights = growth
+    core, components, lower, parent, tails, heads, weights = forest
     for leaf in leaves:
-        first = start[leaf]
-        # A point is denser if its core distance is smaller.
+        first = tree.start[leaf]
         cores = load(core, first)
-        for p in range(first, stop[leaf]):
-            sums = to_point(geometry, blocks, block[leaf], blocks, block[leaf], p - first)
-            denser = at_most(larger(sums, cores), core[p]) & occupied(start, stop, leaf)
-            denser &= not_equal(cores, core[p]) | ((1 << (p - first)) - 1)  # Ties go by position.
+        for lane in range(tree.stop[leaf] - first):
+            p = first + lane
+            sums = to_point(tree, geometry, leaf, leaf, lane)
+            # A denser point has a smaller core distance, or an equal one and an earlier lane.
+            earlier = (1 << lane) - 1
+            denser = at_most(larger(sums, cores), core[p]) & occupied(tree, leaf)
+            denser &= not_equal(cores, core[p]) | earlier
             has_edge = (denser != 0) & (core[p] < too_heavy)
             parent[p] = heads[p] = first + first_lane(denser) if has_edge else p
-            labels[p] = tails[p] = p
+            components[p] = tails[p] = p
             lower[p] = weights[p] = core[p]
 
 
 @kernel
 @borrowing
-def _lighter_edges(
+def _search(
     tree: Tree,
     geometry: LaneGeometry,
     leaves: Rows,
-    growth: _GrowingForest,
+    forest: _GrowingForest,
     of_node: Floats,
     candidates: _Candidates,
 ) -> tuple[int, int]:
-    """Search from the points of these leaves for edges that are below their components' bounds.
+    """Update the candidates from some of these leaves. Return how many, and their walks' steps.
 
-    `of_node` is the component of each node's points, or NaN if they are in several. It updates the
-    `candidates`, and returns how many leaves are done and the steps taken.
+    `of_node` is the component of each node's points, or NaN if they are in several. Unsigned
+    indices spare numba's test for a sign.
     """
-    _, start, stop, right, low, high, block, blocks, _ = tree
-    core, labels, lower, _, _, _, _ = growth
-    bounds, tails, heads, weights = candidates
+    components, lower = forest.components, forest.lower
     limits = lane_floats()  # A recent bound of each lane's component.
-    measured = lane_floats()
-    stack = node_stack()
     done = steps = 0
-    while done < len(leaves) and steps * blocks.shape[1] < geometry.max_steps:
+    while done < len(leaves) and steps < geometry.max_steps:
         home = leaves[done]
         done += 1
-        first = start[home]
-        # The test is false for NaN, which marks a leaf with several components.
-        if of_node[home] >= 0:
-            store(bounds[np.uintp(of_node[home])], limits)
-        else:
+        first = tree.start[home]
+        if np.isnan(of_node[home]):
             for lane in range(LANES):
-                limits[lane] = bounds[np.uintp(labels[np.uintp(first + lane)])]
-        # A point searches only if its `lower` bound is below the bound of its component.
-        searching = occupied(start, stop, home) & ~at_most(load(limits, 0), load(lower, first))
+                limits[lane] = candidates.bounds[np.uintp(components[np.uintp(first + lane)])]
+        else:
+            store(candidates.bounds[np.uintp(of_node[home])], limits)
+        searching = occupied(tree, home) & below(load(lower, first), load(limits, 0))
         if not searching:
             continue
 
-        improved = 0  # The lanes that have found an edge.
-        top = descend(stop, right, first, stack)
-        while top:
-            top -= 1
-            node = stack[top]
-            near = searching & not_equal(load(labels, first), of_node[node])
-            if not near:
-                continue
-            steps += 1
-            to_node = to_box(geometry, blocks, block[home], low, high, node)
-            near &= ~at_most(load(limits, 0), larger(to_node, load(lower, first)))
-            if near and right[node]:
-                top = push_children(right, node, home, stack, top)
-                continue
-            while near:  # The node is a leaf. Each lane that is near measures all its points.
-                lane = first_lane(near)
-                near = without_first(near)
-                steps += 1
-                p = np.uintp(first + lane)
-                component = np.uintp(labels[p])
-                limit = limits[lane] = min(limits[lane], bounds[component])
-                to_leaf = to_point(geometry, blocks, block[node], blocks, block[home], lane)
-                edges = larger(larger(to_leaf, load(core, start[node])), core[p])
-                hits = not_equal(load(labels, start[node]), labels[p]) & occupied(start, stop, node)
-                hits &= ~at_most(limit, edges)
-                if not hits:
-                    continue
-                store(edges, measured)
-                while hits:  # This ends with `hit` at the lightest of them.
-                    hit = first_lane(hits)
-                    hits &= ~at_most(measured[hit], edges)
-                limits[lane] = bounds[component] = weights[p] = measured[hit]
-                heads[p] = start[node] + hit
-                improved |= 1 << lane
-
+        improved, walked = _walk(
+            tree, geometry, home, searching, limits, forest, of_node, candidates
+        )
+        steps += walked
         # No edge of a point is lighter than its final limit, which later rounds can use.
-        store(larger(load(lower, first), load(limits, 0)), measured)
-        for lane in range(stop[home] - first):
-            lower[np.uintp(first + lane)] = measured[lane]
-        while improved:
-            tail = first + first_lane(improved)
-            improved = without_first(improved)
-            _offer(tails, weights, np.intp(labels[tail]), tail)  # type: ignore[arg-type]
+        store(larger(load(lower, first), load(limits, 0)), limits)
+        for lane in range(tree.stop[home] - first):
+            lower[np.uintp(first + lane)] = limits[lane]
+        for lane in each_lane(improved):
+            _offer(
+                candidates.tails, candidates.weights, int(components[first + lane]), first + lane
+            )
     return done, steps
+
+
+@inlined
+def _walk(
+    tree: Tree,
+    geometry: LaneGeometry,
+    home: int,
+    searching: int,
+    limits: Floats,
+    forest: _GrowingForest,
+    of_node: Floats,
+    candidates: _Candidates,
+) -> tuple[int, int]:
+    """Walk from the `searching` lanes of a leaf, and lower their limits to the edges they find.
+
+    It returns the mask of the lanes that have found one, and the steps.
+    """
+    core, components, lower = forest.core, forest.components, forest.lower
+    first = tree.start[home]
+    measured = lane_floats()
+    stack = node_stack()
+    top = descend(tree, first, stack)
+    improved = steps = 0
+    while top:
+        top -= 1
+        node = stack[top]
+        near = searching & not_equal(load(components, first), of_node[node])
+        if not near:
+            continue
+        steps += 1
+        least_weights = larger(to_box(tree, geometry, home, node), load(lower, first))
+        near &= below(least_weights, load(limits, 0))
+        if near and tree.right[node]:
+            top = push_children(tree, node, home, stack, top)
+            continue
+        for lane in each_lane(near):  # The node is a leaf, whose points start at `others`.
+            steps += 1
+            p, others = np.uintp(first + lane), tree.start[node]
+            own = np.uintp(components[p])
+            limit = limits[lane] = min(limits[lane], candidates.bounds[own])
+            lengths = to_point(tree, geometry, node, home, lane)
+            weights = larger(larger(lengths, load(core, others)), core[p])
+            hits = occupied(tree, node) & not_equal(load(components, others), components[p])
+            hits &= below(weights, limit)
+            if not hits:
+                continue
+            store(weights, measured)
+            while hits:
+                lightest = first_lane(hits)
+                hits &= below(weights, measured[lightest])
+            limits[lane] = candidates.bounds[own] = candidates.weights[p] = measured[lightest]
+            candidates.heads[p] = others + lightest
+            improved |= 1 << lane
+    return improved, steps
 
 
 @borrowing
@@ -274,25 +285,24 @@ def _offer(tails: Rows, weights: Floats, component: int, tail: int) -> None:
 @kernel
 @borrowing
 def _take_lightest(
-    growth: _GrowingForest, candidates: _Candidates, too_heavy: float, first: int, stop: int
+    forest: _GrowingForest, candidates: _Candidates, too_heavy: float, first: int, stop: int
 ) -> int:
     """Add the edge of each component from `first` up to `stop`, and reset its candidates.
 
     An edge that would close a cycle is left out. All edges of such a cycle weigh the same, so it
     does not matter which. It returns how many edges it has added.
     """
-    _, _, _, parent, tails, heads, weights = growth
-    bounds, new_tails, new_heads, new_weights = candidates
     added = 0
     for component in range(first, stop):
-        tail = new_tails[np.uintp(component)]
+        tail = candidates.tails[np.uintp(component)]
         if tail == _NO_EDGE:
             continue
-        new_tails[component] = _NO_EDGE
-        bounds[component] = too_heavy
-        head = new_heads[tail]
-        root, absorbed = link_to_lower(parent, component, head)
+        candidates.tails[component] = _NO_EDGE
+        candidates.bounds[component] = too_heavy
+        head = candidates.heads[tail]
+        root, absorbed = link_to_lower(forest.parent, component, head)
         if absorbed != root:
-            tails[absorbed], heads[absorbed], weights[absorbed] = tail, head, new_weights[tail]
+            forest.tails[absorbed], forest.heads[absorbed] = tail, head
+            forest.weights[absorbed] = candidates.weights[tail]
             added += 1
     return added

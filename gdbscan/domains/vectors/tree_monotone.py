@@ -10,6 +10,7 @@ with a larger k. Two kinds of test have a quicker first step:
 
 Links and borders then come from `TreeAnswers`. A *position* is a point's place in the order of the
 tree. A *sum* is a distance before its root is taken, and the *limit* is the largest sum within eps.
+The kernels walk the tree as `tree_walk.py` shows.
 
 Invariant: a point is a non-core only if its whole ball has failed the test. Importing this file
 imports numba.
@@ -20,179 +21,152 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Floats, Mask, Rows, offsets, ranges, sample
+from gdbscan.arrays import BLOCK, Floats, Mask, Rows, ranges, sample
 from gdbscan.domains.vectors.lanes import (
-    LaneGeometry,
     at_most,
-    first_lane,
+    each_lane,
+    inlined,
     lane_floats,
     node_stack,
     occupied,
     store,
-    to_box,
-    to_point,
-    without_first,
 )
-from gdbscan.domains.vectors.space import Vectors
-from gdbscan.domains.vectors.tree import Tree, descend, push_children
-from gdbscan.domains.vectors.tree_dbscan import SearchAcross, TreeAnswers
-from gdbscan.domains.vectors.tree_density import bound_densities, can_bound, density_test
-from gdbscan.engine.additive import Additive
+from gdbscan.domains.vectors.tree import Tree
+from gdbscan.domains.vectors.tree_cores import TreeCores, choose_units, node_totals
+from gdbscan.domains.vectors.tree_dbscan import TreeAnswers
+from gdbscan.domains.vectors.tree_density import bound_densities, can_bound
+from gdbscan.domains.vectors.tree_sums import LaneGeometry, to_box, to_far_corner, to_point
+from gdbscan.domains.vectors.tree_walk import TreeWalker, Walk, descend, push_children
 from gdbscan.engine.density import KernelDensity
 from gdbscan.engine.formulas import ungated
 from gdbscan.pairs import Block, Pairs
-from gdbscan.protocols.cores import Answers, Cores
-from gdbscan.protocols.predicates import Neighborhoods
+from gdbscan.protocols.cores import Cores
 from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import Run
-from gdbscan.runtime.simd import LANES
 
 _SAMPLED = 32  # The first k is chosen to decide three quarters of a sample of this size.
 _LEAST_K = 4  # The search for that k starts here.
 _GROWTH = 3  # Each round lists this many times more neighbours.
 _ENTRIES = BLOCK // 16  # One test gets about this many neighbours in all, which fit the cache.
+_NO_POSITIONS = np.empty(0, np.intp)
 
 
-def tree_answers(
-    space: Vectors,
-    tree: Tree,
-    search_across: SearchAcross,
-    eps: float,
-    balls: Neighborhoods,
-    core: Cores,
-    run: Run,
-) -> Answers | None:
-    """The tree's own answers, if it has any for this test."""
-    # A tree over an approximation of the balls' space does not know their distances.
-    if not core.monotone or (core.needs_distances and balls.space is not space):
-        return None
-    kind = TreeAnswers if isinstance(core, Additive) else _MonotoneAnswers
-    return kind(space, tree, search_across, eps, balls, core, run)
-
-
-class _MonotoneAnswers(TreeAnswers):
-    """The answers for a monotone test that is more than a count or a sum of weights.
-
-    Its `cores` leaves no state behind. So `links` sets up, from the mask that it is given, what
-    `TreeAnswers.cores` would have left. `_run` and `_limit` come from `TreeAnswers` too.
-    """
+class MonotoneAnswers(TreeAnswers):
+    """The answers for a monotone test that is more than a count or a sum of weights."""
 
     def widened(self, eps: float) -> None:
         """None, since these answers cannot be carried over to a larger radius."""
         return None
 
     def cores(self) -> Mask:
-        # `allowed` marks the rows that may be cores at all, and `core` is the test that remains.
-        # Each step below clears the rows that fail from `allowed`.
-        allowed, core = ungated(self.core, len(self.rows))
+        # `core` is the test that remains for the rows that may be cores at all.
+        may_be_core, core = ungated(self.core, self._n)
         if core is None:
-            return allowed
+            return may_be_core
         order = self._tree.order
-        if isinstance(core, KernelDensity) and can_bound(self._space, core):
-            positions = self._left_by_density_bounds(core, allowed)
+        tests = _GrowingTests(self._walker, _list_own, self._limit, core, self.run)
+        if isinstance(core, KernelDensity) and can_bound(self._walker.space, core):
+            undecided = bound_densities(self._walker, self._limit, core, may_be_core, self.run)
         elif core.is_aggregate:
-            positions = self._left_by_shared_neighbors(core, allowed)
+            undecided = self._left_by_shared_neighbors(core, may_be_core[order])
         else:
-            positions = np.flatnonzero(allowed[order])
+            undecided = np.flatnonzero(may_be_core[order])
             # A user's function has its claim to be monotone checked on the first large block that
             # it tests. This call offers whole balls for that check, and its result is not needed.
-            self._test_parts(core, _sampled(positions), len(self.rows) + 1, shared=False)
-        allowed[order[self._failures(core, positions, shared=False)]] = False
-        return allowed
+            tests.test(_sampled(undecided), k=self._n + 1)
+        may_be_core[order[tests.failures(undecided)]] = False
+        return may_be_core
 
     def links(self, is_core: Mask) -> Rows:
-        tree = self._tree
-        self._is_core = is_core[tree.order]
-        self._records = None
-        # A small node is a clique, and is linked without a search, if it holds no non-core.
-        self._choose_units(_count_by_node(tree, ~self._is_core) == 0)
+        by_position = is_core[self._tree.order]
+        has_only_cores = node_totals(self._tree, ~by_position) == 0
+        units = choose_units(self._walker, self._limit, has_only_cores, self.run)
+        self._cores = TreeCores(is_core, by_position, units, records=None)
         return super().links(is_core)
 
-    def _left_by_density_bounds(self, core: KernelDensity, allowed: Mask) -> Rows:
-        """The allowed positions that the bounds leave open. Sure non-cores leave `allowed`."""
+    def _left_by_shared_neighbors(self, core: Cores, is_asked: Mask) -> Rows:
+        """Those of the asked positions whose leaf's shared neighbours fail. The others pass."""
         tree = self._tree
-        is_open = allowed[tree.order]
-        list(self._run(bound_densities, tree.leaves, density_test(tree, core), is_open, allowed))
-        return np.flatnonzero(is_open)
+        leaves = tree.leaves[node_totals(tree, is_asked)[tree.leaves] > 0]
+        starts = tree.start[leaves]
+        tests = _GrowingTests(self._walker, _list_shared, self._limit, core, self.run)
+        failed = leaves[starts.searchsorted(tests.failures(starts))]
+        positions = ranges(tree.start[failed], tree.stop[failed] - tree.start[failed])
+        return positions[is_asked[positions]]
 
-    def _left_by_shared_neighbors(self, core: Cores, allowed: Mask) -> Rows:
-        """The allowed positions in the leaves whose shared neighbours fail the test.
 
-        The allowed points of all other leaves are cores. These positions need a test of their own.
-        """
-        tree = self._tree
-        leaves = tree.leaves[_count_by_node(tree, allowed[tree.order])[tree.leaves] > 0]
-        failed = self._failures(core, tree.start[leaves], shared=True)
-        leaves = leaves[tree.start[leaves].searchsorted(failed)]
-        positions = ranges(tree.start[leaves], tree.stop[leaves] - tree.start[leaves])
-        return positions[allowed[tree.order[positions]]]
+class _GrowingTests(NamedTuple):
+    """Tests positions on ever more of their neighbours, until they pass or have no more."""
 
-    def _first_k(self, core: Cores, positions: Rows, shared: bool) -> int:
-        """A number of neighbours that decides most of a sample of these positions."""
-        k = _LEAST_K
-        undecided = _sampled(positions)
-        while True:
-            _, undecided = self._test_parts(core, undecided, k, shared)
-            if len(undecided) <= _SAMPLED // 4:
-                return k
-            k += k // 2
+    walker: TreeWalker
+    list_neighbors: Walk
+    """`_list_own` or `_list_shared`."""
+    limit: float
+    core: Cores
+    run: Run
 
-    def _failures(self, core: Cores, positions: Rows, shared: bool) -> Rows:
-        """The positions that fail the test with all their neighbours.
-
-        With `shared`, each position is the first of a leaf, and stands for that leaf. It is then
-        tested on the neighbours that all the leaf's points have in common.
-        """
-        k = self._first_k(core, positions, shared)
-        failures = [positions[:0]]
+    def failures(self, positions: Rows) -> Rows:
+        """The positions that fail the test with all their neighbours, in ascending order."""
+        k = self._first_k(positions)
+        failures = [_NO_POSITIONS]
         while len(positions):
-            failed, positions = self._test_parts(core, positions, k, shared)
+            failed, positions = self.test(positions, k)
             failures.append(failed)
             k *= _GROWTH
         return np.sort(np.concatenate(failures))
 
-    def _test_parts(self, core: Cores, positions: Rows, k: int, shared: bool) -> tuple[Rows, Rows]:
+    def test(self, positions: Rows, k: int) -> tuple[Rows, Rows]:
         """Test up to k neighbours of each position, and return those that fail, in two arrays.
 
         The first have no further neighbours. The second may still pass with more.
         """
-        space = self._space
-        geometry = LaneGeometry.of(space.geometry)
 
-        def test(some: Rows) -> Iterator[tuple[Rows, Rows]]:
-            while len(some):
-                lists = _Lists.empty(len(some), min(k, len(self.rows)))
-                count, steps = _some_neighbors(
-                    self._tree, geometry, self._limit, some, k, shared, lists
-                )
-                space.calls.value += steps * LANES
-                indptr, found, sums = lists.first(count)
-                sizes = np.diff(indptr)
-                done = some[: len(sizes)]
-                some = some[len(sizes) :]
-                distances = space.norm.finish(sums) if core.needs_distances else None
-                if not core.is_aggregate:  # Such a test may read the order, so sort each list.
-                    pairs = Pairs(np.repeat(np.arange(len(done)), sizes), found, distances)
-                    ordered = pairs.by_row(core.needs_distances)
-                    found = ordered.neighbors
-                    distances = ordered.distances
-                block = Block(self._tree.order[done], indptr, found).with_distances(distances)
-                fails = ~core.test(block)
+        def test_part(part: Rows) -> Iterator[tuple[Rows, Rows]]:
+            while len(part):
+                lists = self._some_lists(part, k)
+                sizes = np.diff(lists.indptr)
+                done, part = part[: len(sizes)], part[len(sizes) :]
+                fails = ~self.core.test(self._block(done, lists))
                 yield done[fails & (sizes < k)], done[fails & (sizes == k)]
 
-        results = [(positions[:0], positions[:0]), *self.run.stream(test, positions, core.threads)]
-        failed, undecided = map(np.concatenate, zip(*results, strict=True))
-        return failed, np.sort(undecided)
+        failed, undecided = [_NO_POSITIONS], [_NO_POSITIONS]
+        for whole, cut_short in self.run.stream(test_part, positions, self.core.threads):
+            failed.append(whole)
+            undecided.append(cut_short)
+        return np.concatenate(failed), np.sort(np.concatenate(undecided))
+
+    def _first_k(self, positions: Rows) -> int:
+        """A number of neighbours that decides most of a sample of these positions."""
+        k = _LEAST_K
+        undecided = _sampled(positions)
+        while True:
+            _, undecided = self.test(undecided, k)
+            if len(undecided) <= _SAMPLED // 4:
+                return k
+            k += k // 2
+
+    def _some_lists(self, positions: Rows, k: int) -> "_Lists":
+        """The lists of as many of the first positions as one call of the kernel takes."""
+        tree, geometry = self.walker.tree, self.walker.geometry
+        lists = _Lists.empty(len(positions), min(k, len(tree.order)))
+        done, steps = self.list_neighbors(tree, geometry, positions, self.limit, k, lists)
+        self.walker.count(steps)
+        return lists.first(done)
+
+    def _block(self, positions: Rows, lists: "_Lists") -> Block:
+        """The lists of these positions as the test takes them."""
+        indptr, neighbors, sums = lists
+        needs_distances = self.core.needs_distances
+        distances = self.walker.space.norm.finish(sums) if needs_distances else None
+        if not self.core.is_aggregate:  # Such a test may read the order, so sort each list.
+            owners = np.repeat(np.arange(len(positions)), np.diff(indptr))
+            ordered = Pairs(owners, neighbors, distances).by_row(needs_distances)
+            neighbors, distances = ordered.neighbors, ordered.distances
+        return Block(self.walker.tree.order[positions], indptr, neighbors).with_distances(distances)
 
 
 def _sampled(positions: Rows) -> Rows:
     return positions[sample(len(positions), _SAMPLED)]
-
-
-def _count_by_node(tree: Tree, by_position: Mask) -> Rows:
-    """How many marked positions each node holds."""
-    totals = offsets(by_position)
-    return totals[tree.stop] - totals[tree.start]
 
 
 class _Lists(NamedTuple):
@@ -216,85 +190,94 @@ class _Lists(NamedTuple):
 
 @kernel
 @borrowing
-def _some_neighbors(
-    tree: Tree,
-    geometry: LaneGeometry,
-    limit: float,
-    positions: Rows,
-    k: int,
-    shared: bool,
-    lists: _Lists,
+def _list_own(
+    tree: Tree, geometry: LaneGeometry, positions: Rows, limit: float, k: int, lists: _Lists
 ) -> tuple[int, int]:
-    """List up to k neighbours of each position, itself first, for as many positions as fit.
-
-    With `shared`, a position stands for its whole leaf. Only the rows within the limit of the whole
-    box of that leaf are listed, each with its largest sum to the box.
-
-    It fills `lists` with rows, and returns how many positions are done and the steps taken.
-    """
-    order, start, stop, right, low, high, block, blocks, _ = tree
-    indptr, found, sums = lists
+    """List up to k neighbours of each position, itself first. Return how many fit, and steps."""
     measured = lane_floats()
-    path = node_stack()  # The stack with which each point of the leaf `home` starts its walk.
     stack = node_stack()
-    home = depth = done = size = steps = 0
-    while (
-        done < len(positions) and size < _ENTRIES and steps * blocks.shape[1] < geometry.max_steps
-    ):
+    first_stack = node_stack()  # Each point of the leaf `home` starts its walk with this stack.
+    home = first_top = done = size = steps = 0
+    while done < len(positions) and size < _ENTRIES and steps < geometry.max_steps:
         position = positions[done]
-        is_in_home = depth > 0 and start[home] <= position < stop[home]
-        if not is_in_home:
-            depth = descend(stop, right, position, path)
-            home = path[depth - 1]
-            depth = _drop_far_nodes(tree, geometry, limit, home, path[:depth])
-        lane = position - start[home]
-        for i in range(depth):
-            stack[i] = path[i]
-        top = depth
+        if not done or not tree.start[home] <= position < tree.stop[home]:
+            top = descend(tree, position, stack)
+            home = stack[top - 1]
+            first_top = 0
+            for node in stack[:top]:  # Leave out the nodes that are far from all its points.
+                first_stack[first_top] = node
+                first_top += at_most(to_box(tree, geometry, home, node), limit) != 0
+        top = first_top
+        for i in range(top):
+            stack[i] = first_stack[i]
+
+        lane = position - tree.start[home]
         full = size + k
-        # A node is skipped unless its box is near all of these lanes.
-        lanes = occupied(start, stop, home) if shared else 1 << lane
-        if not shared:
-            found[size] = order[position]
-            sums[size] = 0
-            size += 1
+        lists.found[size], lists.sums[size] = tree.order[position], 0
+        size += 1
         while top and size < full:
             top -= 1
             steps += 1
             node = stack[top]
-            if lanes & ~at_most(to_box(geometry, blocks, block[home], low, high, node), limit):
+            if not at_most(to_box(tree, geometry, home, node), limit) & (1 << lane):
                 continue
-            if right[node]:
-                top = push_children(right, node, home, stack, top)
+            if tree.right[node]:
+                top = push_children(tree, node, home, stack, top)
                 continue
-            if shared:
-                # With its corners swapped, a box gives its largest sums.
-                to_leaf = to_box(geometry, blocks, block[node], high, low, home)
-            else:
-                to_leaf = to_point(geometry, blocks, block[node], blocks, block[home], lane)
-            hits = at_most(to_leaf, limit) & occupied(start, stop, node)
-            if node == home and not shared:  # The point itself is listed already.
-                hits &= ~lanes
-            store(to_leaf, measured)
-            while hits and size < full:
-                hit = first_lane(hits)
-                hits = without_first(hits)
-                found[size] = order[start[node] + hit]
-                sums[size] = measured[hit]
-                size += 1
+            sums = to_point(tree, geometry, node, home, lane)
+            hits = at_most(sums, limit) & occupied(tree, node)
+            if node == home:  # The point itself is listed already.
+                hits &= ~(1 << lane)
+            store(sums, measured)
+            size = _append(tree, node, hits, measured, lists, size, full)
         done += 1
-        indptr[done] = size
+        lists.indptr[done] = size
     return done, steps
 
 
+@kernel
 @borrowing
-def _drop_far_nodes(
-    tree: Tree, geometry: LaneGeometry, limit: float, home: int, nodes: Rows
+def _list_shared(
+    tree: Tree, geometry: LaneGeometry, positions: Rows, limit: float, k: int, lists: _Lists
+) -> tuple[int, int]:
+    """Like `_list_own`, but list rows that are near the whole box of each position's leaf.
+
+    Each comes with its largest sum to that box.
+    """
+    measured = lane_floats()
+    stack = node_stack()
+    done = size = steps = 0
+    while done < len(positions) and size < _ENTRIES and steps < geometry.max_steps:
+        top = descend(tree, positions[done], stack)
+        home = stack[top - 1]
+        full = size + k
+        while top and size < full:
+            top -= 1
+            steps += 1
+            node = stack[top]
+            if occupied(tree, home) & ~at_most(to_box(tree, geometry, home, node), limit):
+                continue  # Some point of the leaf is far from this node.
+            if tree.right[node]:
+                top = push_children(tree, node, home, stack, top)
+                continue
+            sums = to_far_corner(tree, geometry, node, home)
+            hits = at_most(sums, limit) & occupied(tree, node)
+            store(sums, measured)
+            size = _append(tree, node, hits, measured, lists, size, full)
+        done += 1
+        lists.indptr[done] = size
+    return done, steps
+
+
+@inlined
+def _append(
+    tree: Tree, leaf: int, hits: int, sums: Floats, lists: _Lists, size: int, full: int
 ) -> int:
-    """Move to the front the nodes that are near some point of the leaf, and count them."""
-    size = 0
-    for node in nodes:
-        nodes[size] = node
-        sums = to_box(geometry, tree.blocks, tree.block[home], tree.low, tree.high, node)
-        size += at_most(sums, limit) != 0
+    """Write the lanes `hits` of a leaf into the lists from `size` up to `full`. Return the end."""
+    for lane in each_lane(hits):
+        lists.found[size] = tree.order[tree.start[leaf] + lane]
+        lists.sums[size] = sums[lane]
+        size += 1
+        if size == full:
+            break
     return size

@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 import gdbscan as gd
 from gdbscan.arrays import BLOCK
-from gdbscan.domains.vectors.scipy_tree import SciPySearch
+from gdbscan.domains.vectors.scipy_tree import scipy_search
 from gdbscan.runtime.policy import WarmUp
 
 METRICS = {"euclidean": "euclidean", "manhattan": "cityblock", "chebyshev": "chebyshev"}
@@ -50,7 +50,7 @@ def test_core_distances_and_the_forest_are_the_definitions(seed):
     core = np.sort(distances)[:, k - 1]
     weights = np.maximum(distances, np.maximum.outer(core, core))
 
-    search, run = SciPySearch(gd.metric(metric).bind(gd.Data(points))), gd.Run()
+    search, run = scipy_search(gd.metric(metric).bind(gd.Data(points))), gd.Run()
     found = search.kth_distances(k, eps, run)
     assert found is None if k == 70 else np.array_equal(found, core)
     forest = search.minimum_forest(core, eps, run)
@@ -70,7 +70,7 @@ def test_hierarchies_equal_those_of_brute_force(metric):
 
 def test_dense_balls_come_in_bounded_blocks():
     points = np.random.default_rng(0).random((5000, 2))
-    search = SciPySearch(gd.metric("euclidean").bind(gd.Data(points)))
+    search = scipy_search(gd.metric("euclidean").bind(gd.Data(points)))
     sizes = [pairs.size for pairs in search.within(np.arange(1024), 2)]
     assert sum(sizes) == 1024 * 5000
     assert max(sizes) <= 8 * BLOCK

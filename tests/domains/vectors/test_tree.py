@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from gdbscan.domains.vectors.tree import MAX_DEPTH, build_tree, sort_by_cell
+from gdbscan.domains.vectors.tree import MAX_DEPTH, build_tree
+from gdbscan.domains.vectors.z_order import sort_by_cell
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.simd import LANES
 

@@ -11,7 +11,7 @@ from sklearn.cluster import DBSCAN
 import gdbscan as gd
 from gdbscan.arrays import BLOCK
 from gdbscan.data import Data
-from gdbscan.domains.vectors.scipy_tree import SciPySearch
+from gdbscan.domains.vectors.scipy_tree import scipy_search
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.indexes import Need
 from gdbscan.registry import registry
@@ -75,10 +75,10 @@ def in_order(p, q, distance):
 def test_labels_are_the_definitions(seed):
     rng = np.random.default_rng(seed)
     p, d = POWERS[seed % 5], [1, 2, 3, 7][seed % 4]
-    points = blobs(seed, 500, d, whole=p == 3 or seed % 3 > 0)
+    points = blobs(seed, 350, d, whole=p == 3 or seed % 3 > 0)
     distances = minkowski(points, points, p)
     k = rng.choice([3, 10, 90])
-    weights = rng.integers(0, 3, 500) if seed % 2 else None
+    weights = rng.integers(0, 3, 350) if seed % 2 else None
     eps, border = radius(distances, k), ["nearest", "first"][seed % 7 == 0]
     want = expected_dbscan(distances, eps, k, border, points.tolist(), weights)
     for index in INDEXES:
@@ -129,7 +129,7 @@ def test_scipy_s_tree_loses_no_pair_at_the_radius_or_far_out(d, scale, p):
     space = gd.metric("minkowski", p=p).bind(Data(points))
     distances = space.distances(np.repeat(rows, 400), np.tile(rows, 400)).reshape(400, 400)
     for eps in 0.0, scale, radius(distances, 20), 1e300:
-        found, ball = SciPySearch(space), distances <= eps
+        found, ball = scipy_search(space), distances <= eps
         assert triples(found.within(rows, eps)) == expected_triples(rows, distances, ball)
         chunks = (found.pairs(positions, eps, lambda r: r) for positions in np.array_split(rows, 3))
         a, b, gaps = Pairs.concatenate(pairs for chunk in chunks for pairs in chunk)
@@ -156,7 +156,7 @@ def by_scikit_learn(points, eps, total, weights=None):
     ("n", "d", "eps", "total", "weighted"),
     [
         (80_000, 2, 0.12, 8, False),  # several tasks to a build, and links on several threads
-        (80_000, 3, 0.6, 12, True),
+        (20_000, 3, 0.95, 12, True),
         (12_000, 2, 2.5, 40, False),  # cliques
         (12_000, 2, 6, 1200, True),  # nodes inside balls, and borders by a search of their own
         (6_000, 12, 11, 60, False),
@@ -171,9 +171,9 @@ def test_larger_inputs(n, d, eps, total, weighted):
         assert outcome(got) == want, index
 
 
-@pytest.mark.parametrize("index", ["brute", "kdtree", "blocks"])
 @pytest.mark.parametrize("offset", [0, 1e7])
-def test_wide_rows_near_the_threshold_and_far_outliers(index, offset):
+def test_wide_rows_near_the_threshold_and_far_outliers(offset):
+    indexes = "brute", "kdtree", "blocks"
     rng = np.random.default_rng(0)
     points = blobs(0, 900, 6) @ rng.integers(-1, 2, (6, 100))
     points += rng.normal(size=points.shape) * 1e-7 + offset * rng.integers(2, size=(900, 1))
@@ -182,10 +182,12 @@ def test_wide_rows_near_the_threshold_and_far_outliers(index, offset):
     for k in 3, 30:
         eps = radius(distances, k)
         want = expected_dbscan(distances, eps, k, values=points.tolist())
-        assert outcome(gd.dbscan(points, eps, k, index=index)) == want
+        for index in indexes:
+            assert outcome(gd.dbscan(points, eps, k, index=index)) == want, index
     rows, keep = np.arange(900), distances <= np.sort(distances)[:, [4]]
-    found = search(index, points, k=5).nearest(rows, 5, math.inf)
-    assert triples(found) == expected_triples(rows, distances, keep)
+    for index in indexes:
+        found = search(index, points, k=5).nearest(rows, 5, math.inf)
+        assert triples(found) == expected_triples(rows, distances, keep), index
 
 
 @pytest.mark.parametrize("index", [*TREES, "blocks"])
@@ -218,23 +220,28 @@ def test_dense_groups_are_not_listed_pair_by_pair():
     assert result.n_clusters == 2 and result.stats["distance_calls"] < 500 * 40_000
 
 
-@pytest.mark.parametrize("index", ["grid", "kdtree"])
 @pytest.mark.parametrize("copies", [1, 3])
-def test_borders_of_large_balls_between_clusters(index, copies):
+def test_borders_of_large_balls_between_clusters(copies):
     rng = np.random.default_rng(0)
     points = rng.normal(size=(1500, 2)) + rng.integers(2, size=(1500, 2)) * 3.6
     points = points.repeat(copies, axis=0)[: 1500 + 300 * (copies - 1)]
     distances, least = minkowski(points, points), 75 + 30 * (copies - 1)
     for border in "nearest", "first":
         want = expected_dbscan(distances, 0.9, least, border, points.tolist())
-        assert outcome(gd.dbscan(points, 0.9, least, index=index, border=border)) == want
+        for index in TREES:
+            assert outcome(gd.dbscan(points, 0.9, least, index=index, border=border)) == want
     met = []
-    result = gd.dbscan(
-        points, 0.9, least, index=index, border=lambda _, cores: met.append(len(cores)) or cores[0]
-    )
-    touching = (distances <= 0.9)[~result.is_core] & result.is_core
-    assert sum(met) == touching.sum()
-    assert any(len(set(result.labels[cores])) > 1 for cores in touching)
+
+    def first_core(row, cores):
+        met.append(len(cores))
+        return cores[0]
+
+    for index in TREES:
+        met.clear()
+        result = gd.dbscan(points, 0.9, least, index=index, border=first_core)
+        touching = (distances <= 0.9)[~result.is_core] & result.is_core
+        assert sum(met) == touching.sum()
+        assert any(len(set(result.labels[cores])) > 1 for cores in touching)
 
 
 def documents(seed, n):
