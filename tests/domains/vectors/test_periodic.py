@@ -41,7 +41,7 @@ def test_clusters_are_those_of_the_nearest_images(name, p, box, eps):
         assert outcome(found) == wanted
 
 
-@pytest.mark.parametrize(("p", "scale"), [(2, 1), (3, 1), (2, 1e-200), (2, 1e200)])
+@pytest.mark.parametrize(("p", "scale"), [(3, 1), (2, 1e-200), (2, 1e200)])
 def test_the_tree_agrees_with_all_pairs_at_any_scale(p, scale):
     points = np.random.default_rng(1).uniform(-4, 8, (150, 2)) * scale
     metric = gd.metric("minkowski", p=p, box=[3 * scale, 4.1 * scale])

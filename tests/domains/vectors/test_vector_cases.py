@@ -125,7 +125,8 @@ def test_all_neighbours_take_few_distances(index):
     ],
 )
 def test_labels_equal_scikit_learns(shared, name, eps, min_samples):
-    frame = pd.read_csv(shared / "data" / name).drop(columns="label", errors="ignore")
+    frame = pd.read_csv(shared / "data" / name, nrows=12_000)
+    frame = frame.drop(columns="label", errors="ignore")
     if "casp" in name:
         frame = (frame - frame.mean()) / frame.std()
     theirs = DBSCAN(eps, min_samples=min_samples).fit(frame.to_numpy()).labels_

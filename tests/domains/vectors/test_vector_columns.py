@@ -2,6 +2,7 @@
 
 import _thread
 import collections
+import signal
 import threading
 
 import numpy as np
@@ -129,7 +130,10 @@ def test_a_ratio_forgives_the_radius_its_last_bits(metric, rows, eps):
     assert gd.dbscan(rows, eps, 2, metric=metric).labels.tolist() == [0, 0]
 
 
-def test_ctrl_c_does_not_wait_for_lapack(monkeypatch):
+def test_ctrl_c_does_not_wait_for_lapack(monkeypatch, request):
+    # A process that a shell starts in the background ignores Ctrl-C.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     released, finished = threading.Event(), threading.Event()
 
     def deaf(matrix):
