@@ -1,5 +1,7 @@
 """Exact density clustering of anything."""
 
+import typing as _typing
+
 from gdbscan import plot, text
 from gdbscan.api import cluster, core, dbscan, metric, neighborhood
 from gdbscan.choosing.suggestion import Suggestion, suggest_eps
@@ -55,6 +57,15 @@ from gdbscan.version import __version__ as __version__
 
 register = _registry.register
 unregister = _registry.unregister
+
+if not _typing.TYPE_CHECKING:  # A type checker would take this to mean that every name exists.
+
+    def __getattr__(name: str) -> object:
+        message = f"module 'gdbscan' has no attribute {name!r}"
+        if name in ("DBSCAN", "GDBSCAN", "HDBSCAN", "OPTICS"):
+            message += f". It is an estimator: write `from gdbscan.sklearn import {name}`."
+        raise AttributeError(message)
+
 
 __all__ = [
     "COPAC",

@@ -1,9 +1,10 @@
 """`cluster`, `dbscan`, and the registered metrics and predicates by name."""
 
 import dataclasses
+import functools
 import inspect
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec
 
 from gdbscan import checks, errors
 from gdbscan.arrays import Mask, Rows
@@ -14,9 +15,10 @@ from gdbscan.distributed.clients import is_collection
 from gdbscan.distributed.pool import employing
 from gdbscan.docstrings import documented
 from gdbscan.engine.borders import BorderOption, border_rule
-from gdbscan.engine.constraints import Constraints, Relation, constrained
+from gdbscan.engine.constraints import Constraints, constrained
 from gdbscan.engine.directed import directed_answers
 from gdbscan.engine.gdbscan import answer, best_answers, gdbscan
+from gdbscan.engine.kruskal import Relation
 from gdbscan.engine.priority import by_priority
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import CorePredicate, as_core
@@ -28,6 +30,8 @@ from gdbscan.registry import registry
 from gdbscan.results.clustering import Clustering
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
+
+P = ParamSpec("P")
 
 
 @documented
@@ -154,6 +158,24 @@ def _run_engine(bound: Bound, run: Run) -> tuple[Rows, Mask]:
     return constrained(answers, relation, Constraints(*recipe.constraints), border, run)
 
 
+def _guiding_from_sklearn(function: Callable[P, Clustering]) -> Callable[P, Clustering]:
+    """Explain the two calls that scikit-learn's `dbscan` takes, and ours does not."""
+
+    @functools.wraps(function)
+    def checked(*args: P.args, **options: P.kwargs) -> Clustering:
+        if "sample_weight" in options:
+            raise TypeError("dbscan has no sample_weight=. Pass the same values as weights=.")
+        if len(args) < 2 and "eps" not in options:
+            raise TypeError(
+                "dbscan needs eps, since no one radius suits all data. Pass a radius in the "
+                "metric's units (scikit-learn's default is 0.5), or eps='auto'."
+            )
+        return function(*args, **options)
+
+    return checked
+
+
+@_guiding_from_sklearn
 @documented
 def dbscan(
     data: Any,
@@ -220,8 +242,8 @@ def dbscan(
     array([ 0,  0, -1,  0])
     """
     if isinstance(eps, str) and eps == "auto":
-        # `suggest_eps` and `cluster` both read these, so an iterator must become a list.
-        data, by, weights = (list(x) if isinstance(x, Iterator) else x for x in (data, by, weights))
+        # `suggest_eps` and `cluster` both read these.
+        data, by, weights = map(_rereadable, (data, by, weights))
         checks.duplicates(duplicates)
         try:
             eps = suggest_eps(
@@ -259,6 +281,10 @@ def dbscan(
         progress=progress,
         executor=executor,
     )
+
+
+def _rereadable(values: Any) -> Any:
+    return list(values) if isinstance(values, Iterator) else values
 
 
 def metric(name: str, /, **options: Any) -> Measure:

@@ -75,17 +75,22 @@ class Additive(Cores):
         may call this at once if it takes the compiled loop, as it does once `prefers_kernel` holds.
         """
         if prefers_kernel(len(totals)):
-            return _add(owners, rows, self.weights, self.threshold, totals, reached)
-        with doing_without():  # This times the NumPy version, to tell when compiling would pay.
-            is_short = np.flatnonzero(totals[owners] < self.threshold)
-            owners, weights = owners[is_short], self.weights[rows[is_short]]
-            np.add.at(totals, owners, weights)
-            is_full = totals[owners] >= self.threshold
-            if weights.sum(dtype=float) > 2 * MAX_THRESHOLD:  # Some totals may have wrapped around.
-                is_full |= np.bincount(owners, weights)[owners] > 2 * MAX_THRESHOLD
-            full = owners[is_full]
-            totals[full] = self.threshold
-            reached[full] = True
+            _add(owners, rows, self.weights, self.threshold, totals, reached)
+        else:
+            self._add_in_numpy(totals, reached, owners, rows)
+
+    @doing_without()
+    def _add_in_numpy(self, totals: Rows, reached: Mask, owners: Rows, rows: Rows) -> None:
+        unfilled = np.flatnonzero(totals[owners] < self.threshold)
+        owners = owners[unfilled]
+        weights = self.weights[rows[unfilled]]
+        np.add.at(totals, owners, weights)
+        is_full = totals[owners] >= self.threshold
+        if weights.sum(dtype=float) > 2 * MAX_THRESHOLD:  # Some totals may have wrapped around.
+            is_full |= np.bincount(owners, weights)[owners] > 2 * MAX_THRESHOLD
+        full = owners[is_full]
+        totals[full] = self.threshold
+        reached[full] = True
 
 
 @tiered

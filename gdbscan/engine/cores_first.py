@@ -44,15 +44,13 @@ def cores_of(neighborhoods: Neighborhoods, core: Cores, run: Run) -> Mask:
     """
     if not neighborhoods.n:
         return np.empty(0, bool)
-    sets: Rows | slice = slice(None)
-    if collapsed := collapse(neighborhoods, core):
-        duplicates, core = collapsed
-        distinct = neighborhoods.take(duplicates.firsts)
-        assert distinct is not None
-        neighborhoods = distinct
-        sets = duplicates.sets
-    neighborhoods.prepare()
-    return find_cores(neighborhoods, core, run)[sets]
+    collapsed = collapse(neighborhoods, core)
+    if collapsed is None:
+        neighborhoods.prepare()
+        return find_cores(neighborhoods, core, run)
+    duplicates, merged_core = collapsed
+    distinct = _prepared_subset(neighborhoods, duplicates.firsts)
+    return find_cores(distinct, merged_core, run)[duplicates.sets]
 
 
 def find_cores(neighborhoods: Neighborhoods, core: Cores, run: Run) -> Mask:
@@ -69,50 +67,47 @@ def find_cores(neighborhoods: Neighborhoods, core: Cores, run: Run) -> Mask:
         second = find_cores(neighborhoods, Gated(undecided, test.second), run)
         return np.where(undecided, second, passed)
     if isinstance(test, Additive):
-        return allowed & _additive_cores(neighborhoods, test, run)
+        if not neighborhoods.symmetric:
+            return allowed & _one_way_cores(neighborhoods, test, run, may_split=True)
+        answers = neighborhoods.answers(test, run) or OnePass(neighborhoods, test, run)
+        return allowed & answers.cores()
     gated = Gated(allowed, test)
     by_index = neighborhoods.answers(gated, run) if neighborhoods.symmetric else None
     return (by_index or Textbook(neighborhoods, gated, run)).cores()
 
 
-def _additive_cores(neighborhoods: Neighborhoods, core: Additive, run: Run) -> Mask:
-    """The cores under a sum of weights, which can take the pairs in any order."""
-    if neighborhoods.symmetric:
-        return (neighborhoods.answers(core, run) or OnePass(neighborhoods, core, run)).cores()
+def _prepared_subset(neighborhoods: Neighborhoods, rows: Rows) -> Neighborhoods:
+    subset = neighborhoods.take(rows)
+    assert subset is not None
+    subset.prepare()
+    return subset
+
+
+def _one_way_cores(neighborhoods: Neighborhoods, core: Additive, run: Run, may_split: bool) -> Mask:
+    """The cores under a sum of weights, from one pass over the arcs.
+
+    With `may_split`, it asks once, when the arcs prove many, whether subsets would be quicker.
+    """
     # A row counts as its own neighbour, but no arc says so. Its total starts at its weight.
     totals = core.weights.copy()
     is_core = totals >= core.threshold
     if is_core.all():
         return is_core
-    # Count arcs until they are known to be many, and then decide once whether subsets would pay.
-    arcs = 0
-    has_decided = False
-    for size in _count_arcs(neighborhoods, core, totals, is_core, run):
-        arcs += size
-        if not has_decided and arcs > budget(neighborhoods.n):
-            has_decided = True
-            rows_seen = max(int(np.count_nonzero(totals > core.weights)), 1)
-            if subsets := _subsets(neighborhoods, core, degree=arcs / rows_seen):
-                break
-    else:
-        return is_core
-    return _additive_cores_by_subsets(neighborhoods, subsets, core, run)
 
-
-def _count_arcs(
-    neighborhoods: Neighborhoods, core: Additive, totals: Rows, is_core: Mask, run: Run
-) -> Iterator[int]:
-    """Go through the arcs of a one-way relation, and yield the size of each block of them.
-
-    As the blocks are taken, this updates two arguments in place. Each arc from p to q adds the
-    weight of q to `totals[p]`, and `is_core[p]` is set once that total reaches the threshold.
-    """
-
-    def count(arcs: Pairs) -> int:
+    def add_to_totals(arcs: Pairs) -> int:
         core.add(totals, is_core, arcs.p, arcs.q)
         return arcs.size
 
-    return Textbook(neighborhoods, core, run).map_pairs(count)
+    n_arcs = 0
+    subsets: list[Rows] = []
+    for n_added in Textbook(neighborhoods, core, run).map_pairs(add_to_totals):
+        n_arcs += n_added
+        if may_split and n_arcs > budget(neighborhoods.n):
+            may_split = False
+            rows_seen = max(int(np.count_nonzero(totals > core.weights)), 1)
+            if subsets := _subsets(neighborhoods, core, degree=n_arcs / rows_seen):
+                break
+    return _cores_by_subsets(neighborhoods, subsets, core, run) if subsets else is_core
 
 
 def _subsets(neighborhoods: Neighborhoods, core: Additive, degree: float) -> list[Rows]:
@@ -131,21 +126,14 @@ def _subsets(neighborhoods: Neighborhoods, core: Additive, degree: float) -> lis
     return [np.sort(rows) for rows in np.array_split(sample(n, n), count)]
 
 
-def _additive_cores_by_subsets(
+def _cores_by_subsets(
     neighborhoods: Neighborhoods, subsets: list[Rows], core: Additive, run: Run
 ) -> Mask:
     """Find the cores within each subset. Only the remaining rows list all their neighbours."""
-    is_core = core.weights >= core.threshold
+    is_core = np.zeros(neighborhoods.n, bool)
     for rows in subsets:
-        subset = neighborhoods.take(rows)
-        assert subset is not None
-        subset.prepare()
-        subset_test = core.take(rows)
-        subset_totals = subset_test.weights.copy()
-        is_core_in_subset = is_core[rows]
-        for _ in _count_arcs(subset, subset_test, subset_totals, is_core_in_subset, run):
-            pass
-        is_core[rows] = is_core_in_subset
+        subset = _prepared_subset(neighborhoods, rows)
+        is_core[rows] = _one_way_cores(subset, core.take(rows), run, may_split=False)
     # `lists` gives whole neighbourhoods, which include the row itself. So these totals start at 0.
     totals = np.zeros(len(is_core), np.intp)
     for pairs in lists(neighborhoods, np.flatnonzero(~is_core), run):
@@ -155,6 +143,9 @@ def _additive_cores_by_subsets(
 
 class CoresFirst(Answers):
     """Finds the cores with `find_cores`. The index, or else `_FromCores`, then finds the rest."""
+
+    _rest: Answers
+    """The answers given the cores. The engine asks for `cores` first, which sets this."""
 
     def __init__(self, neighborhoods: Neighborhoods, core: Cores, run: Run) -> None:
         self._neighborhoods = neighborhoods

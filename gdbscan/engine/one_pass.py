@@ -28,12 +28,14 @@ class OnePass(Textbook):
     """The answers for an additive test. With `allowed`, no other row is a core.
 
     `Textbook` supplies `rows` (all row numbers), `clusters` (the union-find of the cores) and
-    `map_pairs` (the pass itself).
+    `map_pairs` (the pass itself). The engine calls `cores`, `links` and then one kind of `borders`.
     """
 
     core: Additive
     _kept: list[Pairs] | None
-    """The pairs that are not linked yet, or None if they have outgrown their budget."""
+    """After `cores`: the pairs that are not linked yet, or None if they outgrew their budget."""
+    _roots: Rows
+    """After `links`, if the pairs were kept: each row's root in `clusters`."""
 
     def __init__(
         self, neighborhoods: Neighborhoods, core: Additive, run: Run, allowed: Mask | None = None
@@ -49,11 +51,9 @@ class OnePass(Textbook):
             is_core &= self._allowed
             totals[~self._allowed] = self.core.threshold  # A full total never makes a new core.
 
-        def link_again(blocks: list[Pairs]) -> list[Pairs]:
-            return self._map(lambda pairs: self._link(pairs, is_core), blocks)
-
-        # A full buffer calls `link_again`, which drops the pairs whose rows have become cores.
-        buffer = PairBuffer(budget(len(self.rows)), compact=link_again)
+        buffer = PairBuffer(
+            budget(len(self.rows)), compact=lambda blocks: self._link_again(blocks, is_core)
+        )
         if not self.core.is_out_of_reach:
             for unlinked in self.count_and_link(totals, is_core):
                 if unlinked.size:
@@ -75,7 +75,7 @@ class OnePass(Textbook):
     def links(self, is_core: Mask) -> Rows:
         if self._kept is None:
             return super().links(is_core)
-        self._kept = self._map(lambda pairs: self._link(pairs, is_core), self._kept)
+        self._kept = self._link_again(self._kept, is_core)
         self._roots = self.clusters.all_roots(self.run)
         return self._roots
 
@@ -109,6 +109,10 @@ class OnePass(Textbook):
 
         assert self._kept is not None
         return self._map(towards_cores, self._kept)
+
+    def _link_again(self, blocks: list[Pairs], is_core: Mask) -> list[Pairs]:
+        """Link the kept pairs whose rows have become cores since, and return the others."""
+        return self._map(lambda pairs: self._link(pairs, is_core), blocks)
 
     def _link(self, pairs: Pairs, is_core: Mask) -> Pairs:
         """Link the pairs of cores, and return the others."""

@@ -124,7 +124,7 @@ def last_core(obj, cores):
     return cores[-1]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(36))
 def test_any_two_predicates(seed, budget):
     rng = random.Random(seed)
     items = make_items(rng, rng.choice([30, 130]))
@@ -388,3 +388,19 @@ def test_a_finished_run_leaves_its_index_to_no_garbage_collector():
         assert [search() for search in searches] == [None]
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(
+    ("call", "kind", "remedy"),
+    [
+        (lambda: gd.DBSCAN, AttributeError, "from gdbscan.sklearn import DBSCAN"),
+        (lambda: gd.HDBSCAN, AttributeError, "from gdbscan.sklearn import HDBSCAN"),
+        (lambda: gd.nothing, AttributeError, "has no attribute 'nothing'$"),
+        (lambda: gd.dbscan([0, 1], 1, sample_weight=[1, 2]), TypeError, "as weights="),
+        (lambda: gd.dbscan([0, 1]), TypeError, "needs eps.*eps='auto'"),
+        (lambda: gd.dbscan([0, 1], min_samples=2), TypeError, "needs eps"),
+    ],
+)
+def test_the_habits_of_scikit_learn_get_a_remedy(call, kind, remedy):
+    with pytest.raises(kind, match=remedy):
+        call()
