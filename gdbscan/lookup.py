@@ -21,8 +21,7 @@ from gdbscan.data import Data, Key
 from gdbscan.docstrings import documented
 from gdbscan.indexes.choice import choose_index
 from gdbscan.indexes.expanding import ExpandingSearch
-from gdbscan.indexes.members import MemberIndex
-from gdbscan.indexes.queries import QueryIndex
+from gdbscan.indexes.queries import MemberIndex, QueryIndex
 from gdbscan.pairs import Pairs, coalesced
 from gdbscan.predicates.measures import MetricOption, bind_space
 from gdbscan.protocols.indexes import Index, Need, Search
@@ -110,13 +109,13 @@ class Lookup:
         # Building now tests the claims of a user's metric at once. For a costly metric, it also
         # lets all later queries share the distances that the build measures.
         if index != "auto" or space.opaque or space.cost > _COSTLY:
-            self._index.search(self._run)
+            self._index.choice(self._run)
 
     @property
     def stats(self) -> dict[str, Any]:
         """The `index` of the latest query, the `reason` for it, and all `distance_calls` so far."""
         if not self._run.choices:
-            self._index.search(self._run)
+            self._index.choice(self._run)
         return self._run.stats()
 
     def within(self, eps: float, objects: Any = None) -> list[Found]:
@@ -216,7 +215,7 @@ class Lookup:
         rows = list(rows)
         for row in rows:
             checks.whole("A row", row, least=0)
-            if not self._index.is_live(int(row)):
+            if row >= self._index.members.n or not self._index.is_live[int(row)]:
                 raise ValueError(f"Row {row} is no member: it was never added, or is removed.")
         self._index.delete(np.unique(np.array(rows, np.intp)), self._run)
         # Only this index knows which rows are gone, so no other may be chosen from now on.
@@ -247,31 +246,26 @@ class Lookup:
     def _query(self, objects: Any, need: Need) -> list[Found]:
         """Ask about new objects, or about each row, and list the answers in their order."""
         with policy.current().warm_up.recording():
-            return self._ask(objects, need)
+            return self._query_members(need) if objects is None else self._query_new(objects, need)
 
-    def _ask(self, objects: Any, need: Need) -> list[Found]:
-        members = self._index.members
-        space = members if objects is None else self._extended(objects)
-        if objects is not None and space.n == members.n:
+    def _query_new(self, objects: Any, need: Need) -> list[Found]:
+        """The neighbours of new objects."""
+        space = self._extended(objects)
+        rows = np.arange(self._index.members.n, space.n)
+        if not len(rows):
             return []
-        # While all queries have one need, an index for any other would be a waste.
-        # Build the widest index if the user has named one, or if queries with different needs could
-        # share it. While all queries have one need, an index for just that need is enough.
-        is_varied = objects is not None and self._queries.keys() - {need}
-        if is_varied or self._index.index != "auto":
-            self._index.search(self._run)
-        # `stats` reports only the index of the latest query.
-        self._run.choices = []
-        if objects is not None:
-            rows = np.arange(members.n, space.n)
-            search = self._query_index(need).search_for_new(space, self._run)
-            return _listed(self._answers(search, space, rows, need), rows)
-        return self._query_members(need)
+        # The widest index is built if the user has named it, or if several needs could share it.
+        if self._index.index != "auto" or self._queries.keys() - {need}:
+            self._index.choice(self._run)
+        self._run.choices = []  # `stats` names only the index of the latest query.
+        search = self._query_index(need).search_for_new(space, self._run)
+        return _listed(self._answers(search, space, rows, need), rows)
 
     def _query_members(self, need: Need) -> list[Found]:
         """The neighbours of each member."""
         space = self._index.members
-        rows = self._index.live_rows()
+        rows = np.flatnonzero(self._index.is_live)
+        self._run.choices = []
         if self._index.index != "auto":
             search = self._index.choice(self._run).build(space, need, self._run)
             blocks = self._answers(search, space, rows, need)
@@ -326,9 +320,11 @@ def _listed(blocks: Iterable[Pairs], rows: Rows) -> list[Found]:
     """A `Found` for each of these consecutive rows, from sorted blocks that hold whole lists."""
     p, q, distance = Pairs.concatenate(blocks)
     starts = run_starts(p)
+    # A row with no pairs keeps the empty span from 0 to 0.
     spans = np.zeros((2, len(rows)), np.intp)
-    # Each row's start and stop among the pairs. A row with no pairs keeps the empty span (0, 0).
-    spans[:, p[starts] - rows[0]] = starts, np.append(starts, len(p))[1:]
+    positions = p[starts] - rows[0]
+    spans[0, positions] = starts
+    spans[1, positions] = np.append(starts, len(p))[1:]
     found = _LazyList.of(q, np.asarray(distance), spans)
     return cast(list[Found], found) if len(rows) > LONGEST_PLAIN_LIST() else found.data
 

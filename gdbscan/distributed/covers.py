@@ -21,7 +21,7 @@ import numpy as np
 from gdbscan.arrays import Array, Floats, Mask, Rows, sample
 from gdbscan.data.strings import StringColumn
 from gdbscan.distributed.job import Job
-from gdbscan.indexes.metric.pivots import measured
+from gdbscan.indexes.brute import measured
 from gdbscan.protocols.indexes import Index
 from gdbscan.protocols.spaces import Space
 from gdbscan.protocols.views import PointView, StringView

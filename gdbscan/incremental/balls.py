@@ -16,7 +16,7 @@ from gdbscan.arrays import Array, Floats, Mask, Rows, batches
 from gdbscan.data import Data
 from gdbscan.growable import Columns
 from gdbscan.incremental.journal import distinct, shallow
-from gdbscan.indexes.members import MemberIndex
+from gdbscan.indexes.growing import GrowingIndex
 from gdbscan.pairs import Pairs
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.protocols.indexes import Need
@@ -39,7 +39,7 @@ class CachedBalls:
         self.space = space
         self.eps = space.radius(ball.eps)
         self.cache = BallCache(space.n)
-        self._index = MemberIndex(space, Need(self.eps), ball.index)
+        self._index = GrowingIndex(space, Need(self.eps), ball.index)
 
     def extended(self, data: Data, run: Run) -> "CachedBalls":
         """A copy with a row for each of these objects. It shares the cache.

@@ -44,6 +44,20 @@ def lone_cost(space: Space) -> float:
     return _LONE_PAIR * space.cost + rates.PAIR if space.tiles else space.cost
 
 
+def measured(space: Space, p: Rows, q: Rows, run: Run, cutoff: float = np.inf) -> Floats:
+    """`space.distances`, with threads and progress."""
+
+    def chunk(some: Rows) -> Iterator[tuple[Rows, Floats]]:
+        yield some, space.distances(p[some], q[some], cutoff)
+
+    distance = np.empty(len(p))
+    # `run.waiters` is set if there is an executor, whose workers share one long request best.
+    threads = space.threads and not run.waiters
+    for some, values in run.stream(chunk, np.arange(len(p)), threads):
+        distance[some] = values
+    return distance
+
+
 def query_cost(space: Space, k: int) -> float:
     """Seconds to scan for one object's ball, or with `k` for its nearest."""
     listed = min(space.n, _TYPICAL_STAGES * _STAGE_GROWTH * k) if space.tiles else 0
@@ -98,17 +112,18 @@ class BruteSearch(Search):
         height = self._height
         for top in range(0, len(positions), height):
             rows = positions[top : top + height]
-            others = self._all[rows[0] + 1 :]
             components = joined(rows)
-            # Without tiles each pair is costly, so those among `rows` are measured one way only.
             if height > 1 and not self.space.tiles:
+                # Each pair is costly, so those among `rows` are measured one way only.
                 i, j = np.triu_indices(len(rows), 1)
                 apart = components[i] != components[j]
                 yield self.space.close(rows[i[apart]], rows[j[apart]], eps)
-                others = self._all[rows[-1] + 1 :]
+                later = self._all[rows[-1] + 1 :]
+            else:
+                later = self._all[rows[0] + 1 :]
             if (components == components[0]).all():
-                others = others[joined(others) != components[0]]
-            for pairs in self._tiles(rows, others, eps):
+                later = later[joined(later) != components[0]]
+            for pairs in self._tiles(rows, later, eps):
                 pairs = pairs.where(pairs.p < pairs.q)
                 yield pairs.where(joined(pairs.p) != joined(pairs.q)) if height > 1 else pairs
 
@@ -163,7 +178,7 @@ class BruteSearch(Search):
             others = self._shuffled[done : done + width]
             done += len(others)
             radius = forest.radii(rows).max()
-            wanted = forest.core[others] <= radius
+            wanted = forest.core[others] <= radius  # No edge is lighter than its core distances.
             if is_one_tree:
                 wanted &= forest.components[others] != trees[0]
             yield from map(forest.best_edges, self._tiles(rows, others[wanted], radius))

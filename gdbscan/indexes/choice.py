@@ -46,7 +46,7 @@ class Choice(NamedTuple):
     """The index's parameters, from which `search` is built."""
     cost: float
     """Its estimate in seconds."""
-    reason: str
+    reason: str = ""
     """Why it was chosen, for the run's statistics."""
     wait: float = 0.0
     """The part of `cost` that is spent waiting for the compiler. All passes share the wait."""
@@ -57,7 +57,7 @@ class Choice(NamedTuple):
     asking: float | None = None
     """The share of rows that will ask for balls, unless all pairs are wanted."""
     search: Search | None = None
-    """None until the index is built. `built` returns a copy that has it."""
+    """None until the index is built. `with_search` returns a copy that has it."""
 
     @property
     def query_cost(self) -> float:
@@ -69,25 +69,20 @@ class Choice(NamedTuple):
         share_of_building = self.plan.building / _relative_work(self.plan, self.asking)
         return work * (1 - share_of_building)
 
+    @property
+    def building_cost(self) -> float:
+        """The rest of `cost`."""
+        return self.cost - self.query_cost
+
     def build(self, space: Space, need: Need, run: Run) -> Search:
-        """Build this choice or a quicker rival, and return only its search."""
-        search = self.built(space, need, run).search
+        """The search of `with_search`."""
+        search = self.with_search(space, need, run).search
         assert search is not None
         return search
 
-    def built(self, space: Space, need: Need, run: Run) -> "Choice":
-        """This choice or a quicker rival, with its search. The run's statistics will name it."""
-        choice = self
-        if self.search is None:
-            # Test on a sample what a user claims of the metric, since the index will trust it.
-            space.spot_check(need.eps)
-            if self.plan.needs_triangle and not space.triangle:
-                spot_check_triangles(space)  # To name such an index claims the inequality too.
-            choice = self._with_search(space, need, run)
-            self.charge_waiting(space, need, self.cost - self.wait, run)
-            least = LEAST_TRIED() * (_FEW_ROWS_FACTOR if space.n < MANY_ROWS else 1)
-            if self.rivals and self.cost > least:
-                choice = choice._tried(space, need, run)
+    def with_search(self, space: Space, need: Need, run: Run) -> "Choice":
+        """This choice or a quicker rival, built. The run's statistics will name it."""
+        choice = self if self.search else _build_best(self, space, need, run)
         choice.report(run)
         return choice
 
@@ -97,55 +92,20 @@ class Choice(NamedTuple):
         if self.plan.approximate:
             run.notes["approximate"] = True
 
-    def _with_search(self, space: Space, need: Need, run: Run) -> "Choice":
-        search = self.plan.build(space, need, run)
-        if self.plan.compiled:
-            policy.current().warm_up.finish(self.plan.warm_up_key(need))
-        return self._replace(search=search)
-
-    def _tried(self, space: Space, need: Need, run: Run) -> "Choice":
-        """Time the built search, and then each rival that might save more than it takes to try.
-
-        A rival's building is wasted unless it wins. So it may take only a small share of the time
-        at stake, and less the more the rival's estimate exceeds the time to beat.
-        """
-        assert self.search is not None
-        trial = Trial(space.n, need, self.asking, self.query_cost, run.workers)
-        best, least = self, trial.seconds(self.search)
-        if least == math.inf:
-            return self
-        times = [f"{self.name} {least:.2g} s"]
-        warm_up = policy.current().warm_up
-        for rival in self.rivals:
-            building = rival.cost - rival.query_cost + rates.SETUP + space.n * _PREPARE_A_ROW
-            chance = least / rival.cost if rival.cost > least else 1  # The rival's chance to win.
-            at_stake = least / run.workers  # The trial ran on one core, but the run has all.
-            if chance < 1 / _MAX_ERROR or building > TRIAL_BUILDING() * at_stake * chance:
-                continue
-            key = rival.plan.warm_up_key(need)
-            if rival.plan.compiled and warm_up.wait(key) > at_stake:
-                warm_up.charge(key, at_stake)
-                continue
-            rival = rival._with_search(space, need, run)
-            assert rival.search is not None
-            seconds = trial.seconds(rival.search, to_beat=least)
-            times.append(f"{rival.name} {seconds:.2g} s")
-            if seconds < _CLEAR_WIN * least:
-                best, least = rival, seconds
-        if len(times) == 1:
-            return self
-        return best._replace(reason=f"the quickest on trial: {', '.join(times)}; {self.reason}")
-
     def charge_waiting(self, space: Space, need: Need, seconds: float, run: Run) -> None:
         """Count these seconds towards compiling the indexes that were passed over for a wait."""
         keys = [index.warm_up_key(need) for index in self.waiting]
+        lost = seconds * _passes(need, self.asking)
         if keys:
             # An earlier charge would start the compiler for the later steps of this very run.
-            run.at_end(lambda: policy.charge(keys, space.n, seconds * _passes(need)))
+            run.at_end(lambda: policy.charge(keys, space.n, lost))
 
     def is_outdated(self, space: Space, need: Need) -> bool:
         """Whether an index that was passed over for its wait could now start without one."""
         return any(not index.startup(space, need) for index in self.waiting)
+
+
+# Choosing by estimates.
 
 
 def choose_index(
@@ -161,19 +121,7 @@ def choose_index(
     `extending`, "auto" takes only an index that can be asked about new objects.
     """
     if option == "auto":
-        entries = [entry for entry in _distinct_indexes() if not entry.value.approximate]
-        if extending:
-            entries = [entry for entry in entries if entry.value.extends]
-        if space.lower_bound is None:
-            return _cheapest(entries, space, need, asking)
-        # The space's own scan would only repeat the scan of its bound.
-        of_space = [
-            entry._replace(name=f"{entry.name} without the bound")
-            for entry in entries
-            if not entry.value.exhaustive
-        ]
-        of_bound = [entry._replace(value=Refining(entry.value)) for entry in entries]
-        return _cheapest(of_bound + of_space, space, need, asking)
+        return _cheapest(_candidates(space, extending), space, need, asking)
     name = option if isinstance(option, str) else type(option).__name__
     index = registry.lookup("index", option) if isinstance(option, str) else option
     if not isinstance(index, Index):
@@ -192,12 +140,21 @@ def choose_index(
     return Choice(name, index, seconds, "it was asked for", asking=asking)
 
 
-def _distinct_indexes() -> list[Entry]:
-    """The registered indexes. One with several names is listed once, under the first."""
-    first_entries: dict[int, Entry] = {}
+def _candidates(space: Space, extending: bool) -> list[Entry]:
+    """The indexes that "auto" considers. One with several names is listed under the first."""
+    distinct: dict[int, Entry] = {}
     for entry in registry.entries("index"):
-        first_entries.setdefault(id(entry.value), entry)
-    return list(first_entries.values())
+        if not entry.value.approximate and (entry.value.extends or not extending):
+            distinct.setdefault(id(entry.value), entry)
+    if space.lower_bound is None:
+        return list(distinct.values())
+    of_bound = [entry._replace(value=Refining(entry.value)) for entry in distinct.values()]
+    of_space = [
+        entry._replace(name=f"{entry.name} without the bound")
+        for entry in distinct.values()
+        if not entry.value.exhaustive  # Its scan would only repeat the scan of the bound.
+    ]
+    return of_bound + of_space
 
 
 def _cheapest(entries: list[Entry], space: Space, need: Need, asking: float | None) -> Choice:
@@ -210,35 +167,29 @@ def _cheapest(entries: list[Entry], space: Space, need: Need, asking: float | No
         index = entry.value
         try:
             if (space.triangle or not index.needs_triangle) and index.refusal(space, need) is None:
-                able.append((entry, index.startup(space, need) / _passes(need)))
+                able.append((entry, index.startup(space, need) / _passes(need, asking)))
         except Exception as error:
             skipped.append(_report_skipped(entry, error))
 
-    # The indexes with the least wait go first. If another's wait alone is longer than the best of
-    # their estimates, its own estimate would be a waste.
-    ranked: list[Choice] = []
+    # The indexes with the least wait go first. One whose wait alone is longer than the best
+    # estimate so far is hopeless, and its own estimate would be a waste.
+    priced: list[Choice] = []
     hopeless: list[Choice] = []
-    least = math.inf
     for entry, wait in sorted(able, key=lambda candidate: candidate[1]):
+        unpriced = Choice(entry.name, entry.value, cost=wait, wait=wait, asking=asking)
+        if wait > 0 and wait >= min((choice.cost for choice in priced), default=math.inf):
+            hopeless.append(unpriced)
+            continue
         try:
-            is_hopeless = wait > 0 and wait >= least
-            work = 0.0 if is_hopeless else _seconds(entry.value, space, need, asking)
+            priced.append(unpriced._replace(cost=wait + _seconds(entry.value, space, need, asking)))
         except Exception as error:
             skipped.append(_report_skipped(entry, error))
-            continue
-        choice = Choice(entry.name, entry.value, wait + work, "", wait, asking=asking)
-        (hopeless if is_hopeless else ranked).append(choice)
-        least = min(least, choice.cost)
 
-    ranked.sort(key=lambda choice: choice.cost)
-    best, *others = ranked
-    listed = ", ".join(f"{choice.name} {choice.cost:.2g} s" for choice in ranked + hopeless)
-    is_alone = not (others or hopeless)
-    reason = "no other index can serve" if is_alone else f"the cheapest by estimate: {listed}"
+    best, *others = sorted(priced, key=lambda choice: choice.cost)
     # A trial repeats some work, which must not be calls of the user's function.
     may_try = best.plan.suits_trial and not space.opaque
     return best._replace(
-        reason="; ".join([reason, *skipped]),
+        reason="; ".join([_reason([best, *others, *hopeless]), *skipped]),
         waiting=tuple(other.plan for other in others + hopeless if other.wait),
         # A trial weighs a rival's wait against the measured time, which may be far longer.
         rivals=tuple(
@@ -249,9 +200,17 @@ def _cheapest(entries: list[Entry], space: Space, need: Need, asking: float | No
     )
 
 
-def _passes(need: Need) -> int:
+def _reason(ranked: list[Choice]) -> str:
+    if len(ranked) == 1:
+        return "no other index can serve"
+    listed = ", ".join(f"{choice.name} {choice.cost:.2g} s" for choice in ranked)
+    return f"the cheapest by estimate: {listed}"
+
+
+def _passes(need: Need, asking: float | None) -> int:
     """How many times as long as an index's estimate the whole job takes."""
-    return _HIERARCHY_PASSES if need.k else 1
+    is_hierarchy = need.k and asking is None  # A batch of queries for the nearest is one pass.
+    return _HIERARCHY_PASSES if is_hierarchy else 1
 
 
 def _seconds(index: Index, space: Space, need: Need, asking: float | None) -> float:
@@ -271,3 +230,65 @@ def _report_skipped(entry: Entry, error: Exception) -> str:
     remedy = f"Pass index={entry.name!r} to see the traceback, or uninstall the plugin."
     warnings.warn(f"The {cause}. {remedy}", RuntimeWarning, stacklevel=2)
     return f"the {cause}"
+
+
+# Building, and the trial.
+
+
+def _build_best(choice: Choice, space: Space, need: Need, run: Run) -> Choice:
+    """Build the choice. If the job is long enough for a trial, a quicker rival may replace it."""
+    # Test on a sample what a user claims of the metric, since the index will trust it.
+    space.spot_check(need.eps)
+    if choice.plan.needs_triangle and not space.triangle:
+        spot_check_triangles(space)  # To name such an index claims the inequality too.
+    choice = choice._replace(search=_build(choice.plan, space, need, run))
+    choice.charge_waiting(space, need, choice.cost - choice.wait, run)
+    shortest_tried = LEAST_TRIED() * (_FEW_ROWS_FACTOR if space.n < MANY_ROWS else 1)
+    if choice.rivals and choice.cost > shortest_tried:
+        return _quickest_on_trial(choice, space, need, run)
+    return choice
+
+
+def _build(plan: Index, space: Space, need: Need, run: Run) -> Search:
+    search = plan.build(space, need, run)
+    if plan.compiled:
+        policy.current().warm_up.finish(plan.warm_up_key(need))
+    return search
+
+
+def _quickest_on_trial(first: Choice, space: Space, need: Need, run: Run) -> Choice:
+    """Time the built search, and then each rival that might save more than it takes to try."""
+    assert first.search is not None
+    trial = Trial(space.n, need, first.asking, first.query_cost, run.workers)
+    best = first
+    to_beat = trial.seconds(first.search)
+    if to_beat == math.inf:
+        return first
+    times = [f"{first.name} {to_beat:.2g} s"]
+    warm_up = policy.current().warm_up
+    for rival in first.rivals:
+        at_stake = to_beat / run.workers  # The trial ran on one core, but the run has all.
+        if not _is_worth_building(rival, space.n, to_beat, at_stake):
+            continue
+        key = rival.plan.warm_up_key(need)
+        if rival.plan.compiled and warm_up.wait(key) > at_stake:
+            warm_up.charge(key, at_stake)
+            continue
+        search = _build(rival.plan, space, need, run)
+        seconds = trial.seconds(search, to_beat)
+        times.append(f"{rival.name} {seconds:.2g} s")
+        if seconds < _CLEAR_WIN * to_beat:
+            best = rival._replace(search=search)
+            to_beat = seconds
+        del search  # A loser is freed before the next is built.
+    if len(times) == 1:
+        return first
+    return best._replace(reason=f"the quickest on trial: {', '.join(times)}; {first.reason}")
+
+
+def _is_worth_building(rival: Choice, n: int, to_beat: float, at_stake: float) -> bool:
+    """A rival's building is wasted unless it wins, so it gets only a share of the time at stake."""
+    building = rival.building_cost + rates.SETUP + n * _PREPARE_A_ROW
+    chance_to_win = to_beat / rival.cost if rival.cost > to_beat else 1
+    is_plausible = chance_to_win >= 1 / _MAX_ERROR
+    return is_plausible and building <= TRIAL_BUILDING() * at_stake * chance_to_win

@@ -2,7 +2,7 @@
 
 It generalizes the distance to the k-th neighbour in OPTICS (Ankerst, Breunig, Kriegel and Sander
 1999) to weights, and to any predicate that stays true as a ball grows. Each row's k nearest
-neighbours are listed, and the rows that those do not make cores are asked again with a larger k.
+neighbours are its *list*. The rows that their lists do not make cores ask again, with a larger k.
 
 Invariant: a ball takes in all rows at one distance together, so ties never depend on order.
 """
@@ -12,14 +12,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gdbscan.arrays import (
-    LARGEST,
-    Array,
-    Floats,
-    ranges,
-    run_starts,
-    shortest_first,
-)
+from gdbscan.arrays import LARGEST, Array, Floats, Rows, ranges, run_starts, shortest_first
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.formulas import ungated
 from gdbscan.indexes.expanding import ExpandingSearch
@@ -66,43 +59,51 @@ def core_distances(
     of weights. If `every_ball` is False, the rows that can be no cores at any radius do not search.
     """
     n, k = searches.space.n, searches.need.k
-    rows = np.arange(n) if every_ball else np.flatnonzero(ungated(core, n)[0])
+    may_be_core, _ = ungated(core, n)
+    rows = np.arange(n) if every_ball else np.flatnonzero(may_be_core)
+    if not counts_to(core, k):
+        return _by_growing_lists(searches, rows, core, witness, ties)
 
     def witnessed(lists: Pairs) -> Pairs:
         lists = lists.within(LARGEST)
         witness(lists)
         return lists
 
-    if counts_to(core, k):
-        return kth_distances(map(witnessed, searches.nearest(rows, k, ties)), k, n)
+    return kth_distances(map(witnessed, searches.nearest(rows, k, ties)), k, n)
 
+
+def _by_growing_lists(
+    searches: ExpandingSearch, rows: Rows, core: Cores, witness: Witness, ties: bool
+) -> Floats:
+    """`core_distances` of these rows, from lists of the k nearest for ever larger k."""
+    n, k = searches.space.n, searches.need.k
     radii = np.full(n, np.inf)
-    sizes = np.zeros(n, np.intp)
     while len(rows):
-        sizes[rows] = 0
+        needs_more = np.zeros(n, bool)
         for lists in searches.nearest(rows, k, ties):
             lists = _sorted(lists.within(LARGEST))
             starts = run_starts(lists.p)
             owners = lists.p[starts]
-            sizes[owners] = np.diff(starts, append=lists.size)
             if isinstance(core, Additive):
                 radii[owners] = weighted_radii(lists, core.weights, core.threshold)
             else:
                 radii[owners] = _bisected_radii(lists, core)
             # A list that is short, or has every row, would not grow with k.
-            is_final = (radii[lists.p] < np.inf) | (sizes[lists.p] < k) | (sizes[lists.p] == n)
-            witness(lists.where(is_final & (np.asarray(lists.distance) <= radii[lists.p])))
-        rows = np.flatnonzero((radii == np.inf) & (sizes >= k) & (sizes < n))
+            sizes = np.diff(starts, append=lists.size)
+            needs_more[owners] = (radii[owners] == np.inf) & (k <= sizes) & (sizes < n)
+            is_in_ball = np.asarray(lists.distance) <= radii[lists.p]
+            witness(lists.where(is_in_ball & ~needs_more[lists.p]))
+        rows = np.flatnonzero(needs_more)
         k = min(_GROWTH * k, n)
     return radii
 
 
 def smallest_balls(lists: Pairs, core: Additive, k: int) -> Pairs:
     """Cut each list of the k nearest down to the smallest ball that weighs enough, if one does."""
-    is_too_long = np.full(len(core.weights), k != core.threshold)
-    # A list of as many rows of weight 1 as the threshold needs no sorting.
-    is_too_long[lists.p[core.weights[lists.q] != 1]] = True
-    long = _sorted(lists.where(is_too_long[lists.p]))
+    # A list is that ball already if k is the threshold, and all of its rows weigh 1.
+    may_be_too_long = np.full(len(core.weights), k != core.threshold)
+    may_be_too_long[lists.p[core.weights[lists.q] != 1]] = True
+    long = _sorted(lists.where(may_be_too_long[lists.p]))
     radii = np.full(len(core.weights), np.inf)
     radii[long.p[run_starts(long.p)]] = weighted_radii(long, core.weights, core.threshold)
     return lists.within(radii[lists.p])

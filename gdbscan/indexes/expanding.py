@@ -18,7 +18,7 @@ import numpy as np
 
 from gdbscan.arrays import Rows, sample
 from gdbscan.indexes.brute import LONGEST_CALL, Brute
-from gdbscan.indexes.choice import choose_index
+from gdbscan.indexes.choice import Choice, choose_index
 from gdbscan.pairs import Pairs, coalesced
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.spaces import Space
@@ -73,18 +73,13 @@ class ExpandingSearch:
             search, eps = self.step(rows, eps, functools.partial(_kth_distance, k=k))
             ask = functools.partial(search.nearest if ties else search.any_nearest, k=k, eps=eps)
             is_settled = np.zeros(self.space.n, bool)
-            blocks = self.run.stream(
-                ask, search.arranged(rows), search.threads and self.space.threads
-            )
+            threads = search.threads and self.space.threads
             # `confirm` tests a user's metric for symmetry. On an executor each call of it waits for
             # a round trip, so small blocks are merged first.
-            for pairs in coalesced(blocks):
+            for pairs in coalesced(self.run.stream(ask, search.arranged(rows), threads)):
                 if eps < self.need.eps:  # Rows with fewer than k neighbours ask again, further out.
-                    owners, which, sizes = np.unique(
-                        pairs.p, return_inverse=True, return_counts=True
-                    )
-                    is_settled[owners[sizes >= k]] = True
-                    pairs = pairs.where(sizes[which] >= k)
+                    pairs = _full_lists(pairs, k)
+                    is_settled[pairs.p] = True
                 self.space.confirm(pairs, pairs.longest)
                 yield pairs
             rows = rows[~is_settled[rows]]
@@ -98,41 +93,53 @@ class ExpandingSearch:
         `probe` gives the radius that settles a row. `lists` says that the widest search would be
         asked for whole balls, and not for the k nearest.
         """
+        planned = self._plan_step(rows, above, probe, lists)
+        if planned is None:
+            return self.widest, self.need.eps
+        choice, eps = planned
+        return choice.build(self.space, Need(eps), self.run), eps
+
+    def _plan_step(
+        self, rows: Rows, above: float, probe: Probe, lists: bool
+    ) -> tuple[Choice, float] | None:
+        """The least radius at which a `step` pays, with its index. None if no radius does."""
         share = len(rows) / self.space.n
         widest_cost = self._listing_cost if lists else self.last.cost
         direct_cost = 2 * share * widest_cost  # Balls hold each pair twice.
-        sampling_cost = _SAMPLE * self.space.n * self.space.cost
-        # No step pays if the job is short, or if a small radius would be hardly any quicker.
-        if (
-            direct_cost < _PLANNING + 10 * sampling_cost
-            or self.shrinks
-            or _ABOUT_EQUAL * self._narrowest_cost >= widest_cost
-        ):
-            return self.widest, self.need.eps
+        is_short_job = direct_cost < _PLANNING + 10 * self._sampling_cost
+        if is_short_job or self.shrinks or _ABOUT_EQUAL * self._narrowest_cost >= widest_cost:
+            return None
 
-        # The widest balls of a sample tell how many rows each radius would settle.
         sampled = rows[sample(len(rows), _SAMPLE)]
-        parts = np.array_split(np.arange(self.space.n), 1 + int(sampling_cost / LONGEST_CALL))
-        balls = Pairs.concatenate(self.space.within(sampled, part, self.need.eps) for part in parts)
-        radii = np.array([probe(balls.where(balls.p == row)) for row in sampled])
-        # Each pair of the sample stands for this many seconds of listing pairs.
-        per_pair = len(rows) / len(sampled) * rates.PAIR
+        balls = self._widest_balls(sampled)
+        settling_radii = np.array([probe(balls.where(balls.p == row)) for row in sampled])
+        seconds_per_sampled_pair = len(rows) / len(sampled) * rates.PAIR
         if lists:
-            direct_cost += balls.size * per_pair
-        for eps in np.unique(np.quantile(radii, _QUANTILES, method="lower")).tolist():
-            # The least radius that pays is taken. It spares the widest search for the rows that it
-            # settles, whose share is `np.mean(radii <= eps)`.
-            if above < eps < self.need.eps:
-                choice = choose_index(self._option, self.space, Need(eps), share)
-                # An index that prunes by the triangle inequality narrows its radii by itself, so a
-                # step gains it little. It has lost to `last` at the largest radius already.
-                if choice.plan.needs_triangle and not self.last.plan.needs_triangle:
-                    continue
-                step_cost = choice.cost + balls.within(eps).size * per_pair
-                if _MARGIN * step_cost < direct_cost * np.mean(radii <= eps):
-                    del balls  # They are freed before the index is built.
-                    return choice.build(self.space, Need(eps), self.run), eps
-        return self.widest, self.need.eps
+            direct_cost += balls.size * seconds_per_sampled_pair
+        for eps in np.unique(np.quantile(settling_radii, _QUANTILES, method="lower")).tolist():
+            if not above < eps < self.need.eps:
+                continue
+            choice = choose_index(self._option, self.space, Need(eps), share)
+            # An index that prunes by the triangle inequality narrows its radii by itself, so a
+            # step gains it little. It has lost to `last` at the largest radius already.
+            if choice.plan.needs_triangle and not self.last.plan.needs_triangle:
+                continue
+            step_cost = choice.cost + balls.within(eps).size * seconds_per_sampled_pair
+            spared_cost = direct_cost * np.mean(settling_radii <= eps)
+            if _MARGIN * step_cost < spared_cost:
+                return choice, eps
+        return None
+
+    def _widest_balls(self, sampled: Rows) -> Pairs:
+        """The balls of a few rows at the largest radius, by a scan."""
+        n_calls = 1 + int(self._sampling_cost / LONGEST_CALL)
+        parts = np.array_split(np.arange(self.space.n), n_calls)
+        return Pairs.concatenate(self.space.within(sampled, part, self.need.eps) for part in parts)
+
+    @property
+    def _sampling_cost(self) -> float:
+        """Seconds for `_widest_balls`."""
+        return _SAMPLE * self.space.n * self.space.cost
 
     @functools.cached_property
     def _listing_cost(self) -> float:
@@ -143,6 +150,12 @@ class ExpandingSearch:
     def _narrowest_cost(self) -> float:
         """Seconds to list all pairs at distance 0. No step costs less."""
         return choose_index(self._option, self.space, Need(0)).cost
+
+
+def _full_lists(pairs: Pairs, k: int) -> Pairs:
+    """The pairs of those rows `p` that have k or more."""
+    _, owner, sizes = np.unique(pairs.p, return_inverse=True, return_counts=True)
+    return pairs.where(sizes[owner] >= k)
 
 
 def _kth_distance(ball: Pairs, k: int) -> float:

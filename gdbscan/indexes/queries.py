@@ -20,9 +20,9 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import Mask, Rows
+from gdbscan.growable import appended
 from gdbscan.indexes.brute import BruteSearch, query_cost
 from gdbscan.indexes.choice import Choice, choose_index
-from gdbscan.indexes.members import MemberIndex
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.spaces import Space
@@ -39,19 +39,64 @@ _WORTH_A_SECOND_CHOICE = 10  # The joint choice is made again for each batch, so
 _READ_A_MEMBER = 3 * rates.PAIR  # A choice for the members and a batch together reads all of them.
 
 
-class QueryIndex:
-    """Finds the neighbours of new objects among fixed members, for any number of batches.
+class MemberIndex:
+    """The index for a `Lookup`'s widest `need`, built at its first use. `index` is its `index=`.
 
-    Parameters
-    ----------
-    members : Space
-        A row for each member.
-    need : Need
-        What the searches will be asked.
-    index : str or Index
-        What `index=` names.
-    wider : MemberIndex, optional
-        An index of the same members whose need takes in this one.
+    `insert` and `delete` need a dynamic index, such as the M-tree. A deleted member keeps its row.
+    """
+
+    def __init__(self, members: Space, need: Need, index: str | Index) -> None:
+        self.members = members
+        self.need = need
+        self.index = index
+        self.is_live = np.ones(members.n, bool)
+        """Which members are not deleted."""
+        self.has_deleted = False
+        self.built: Choice | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The index is left out, and built again when it is needed."""
+        return vars(self) | {"built": None}
+
+    def choice(self, run: Run) -> Choice:
+        """The index, which is built now if it is not yet."""
+        if self.built is None:
+            choice = choose_index(self.index, self.members, self.need)
+            choice = choice.with_search(self.members, self.need, run)
+            if self.has_deleted:
+                _search_of(choice).delete(np.flatnonzero(~self.is_live))
+            self.built = choice
+        return self.built
+
+    def reused_for(self, choice: Choice, need: Need) -> Choice:
+        """This choice for a narrower need, with the built search in it if that can stand in."""
+        if self.built is None or self.built.name != choice.name:
+            return choice
+        if choice.plan.suits_any_radius or need.eps == self.need.eps:
+            return choice._replace(search=self.built.search)
+        return choice
+
+    def insert(self, space: Space, run: Run) -> None:
+        """Make members of the new rows of an `extended` space. If it fails, none is added."""
+        choice = self.choice(run)
+        self.built = None  # If the insertion fails halfway, the index is built again.
+        _search_of(choice).insert(space)
+        self.built = choice
+        self.is_live = appended(self.is_live, np.ones(space.n - self.members.n, bool))
+        self.members = space
+
+    def delete(self, rows: Rows, run: Run) -> None:
+        """Find these members no more."""
+        _search_of(self.choice(run)).delete(rows)
+        self.is_live[rows] = False
+        self.has_deleted = True
+
+
+class QueryIndex:
+    """Finds the neighbours of new objects among fixed `members`, for any number of batches.
+
+    `need` is what they ask, and `index` is what `index=` names. `wider` is an index of the same
+    members whose need takes in this one.
     """
 
     def __init__(
@@ -81,36 +126,41 @@ class QueryIndex:
             # An index that was passed over for the compiler's wait is ready now, so choose again.
             self._kept = None
             del self._choice  # This clears the cached property.
-        # What exists already: the kept index, or else the wider one. `search` is None if only a
-        # scan can serve. `seconds` is the estimate of the route that this batch would take so far.
-        choice = self._kept or (self._wider.built_choice if self._wider else None)
-        search = _extended(choice, space)
-        seconds = self._query_cost(choice, space) if choice and search else self.scan_cost(space)
+
+        existing = self._kept or (self._wider.built if self._wider else None)
+        search = _search_of(existing).extended(space) if existing else None
+        if not (existing and search):
+            seconds = self.scan_cost(space)
+            self._charge(seconds, space, run)
+            return self._new_search(space, seconds, run) or self._scan(space, run)
+        seconds = self._query_cost(existing, space)
+        self._charge(seconds, space, run)
+        # An index that the user has named is not replaced while it can serve.
+        if self.index == "auto" and (quicker := self._new_search(space, seconds, run)):
+            return quicker
+        existing.report(run)
+        return search
+
+    def _charge(self, seconds: float, space: Space, run: Run) -> None:
+        """Count a batch's time by the first route towards building, and towards compiling."""
         self._spent += seconds
         if self._kept:
-            # This time counts towards compiling the indexes that were passed over for their wait.
             self._kept.charge_waiting(space, self.need, seconds, run)
-        # `better` is the second route, and `joint` the third. An index that the user has named
-        # tries them only if nothing that exists can serve.
-        if self.index == "auto" or not search:
-            if better := self._worth_keeping():
-                building = 0 if better.search else better.cost - better.query_cost
-                seconds = building + self._query_cost(better, space)
-            if joint := self._joint_search(space, seconds, run):
-                return joint
-            if better:
-                if seconds < _WORTH_A_TRIAL:
-                    better = better._replace(rivals=())  # Without rivals there is no trial.
-                choice = self._kept = better.built(self.members, self.need, run)
-                # Only now does it show whether this index can take these objects. If not, start
-                # again: `_kept` is set now, which leaves the third route or a scan.
-                search = _extended(choice, space)
-                if not search:
-                    return self.search_for_new(space, run)
-        if not (choice and search):
-            return self._scan(space, run)
-        choice.report(run)  # The run's statistics name the index.
-        return search
+
+    def _new_search(self, space: Space, seconds: float, run: Run) -> Search | None:
+        """The second or third route, or None if the first, which takes these seconds, is best."""
+        choice = self._worth_keeping()
+        if choice is None:
+            return self._joint_search(space, seconds, run)
+        seconds = (0 if choice.search else choice.building_cost) + self._query_cost(choice, space)
+        if joint := self._joint_search(space, seconds, run):
+            return joint
+        if seconds < _WORTH_A_TRIAL:
+            choice = choice._replace(rivals=())  # Without rivals there is no trial.
+        self._kept = choice.with_search(self.members, self.need, run)
+        # Only now does it show whether the index can take these objects. If not, a second try is
+        # left with the third route or a scan.
+        return _search_of(self._kept).extended(space) or self.search_for_new(space, run)
 
     @functools.cached_property
     def _choice(self) -> Choice:
@@ -122,7 +172,7 @@ class QueryIndex:
         if self._kept or self._spent <= CHOOSING() or not self._choice.plan.extends:
             return None
         choice = self._wider.reused_for(self._choice, self.need) if self._wider else self._choice
-        return choice if choice.search or self._spent > choice.cost - choice.query_cost else None
+        return choice if choice.search or self._spent > choice.building_cost else None
 
     def _query_cost(self, choice: Choice, space: Space) -> float:
         """Seconds for the new rows, by an index that was chosen for all members."""
@@ -153,11 +203,14 @@ class QueryIndex:
         return _MembersOnly(scan, self._is_member(space))
 
     def _is_member(self, space: Space) -> Mask:
-        return self._wider.is_member(space) if self._wider else np.arange(space.n) < self.members.n
+        is_member = np.zeros(space.n, bool)
+        is_member[: self.members.n] = self._wider.is_live if self._wider else True
+        return is_member
 
 
-def _extended(choice: Choice | None, space: Space) -> Search | None:
-    return choice.search.extended(space) if choice and choice.search else None
+def _search_of(built: Choice) -> Search:
+    assert built.search is not None
+    return built.search
 
 
 class _MembersOnly(Search):

@@ -128,12 +128,13 @@ class RefiningSearch(Search):
         # The inner search may skip pairs within one component. Each core is a component by itself.
         # The other rows have no edges, so they all share the number of the first of them.
         is_core = core < np.inf
-        component_of = np.where(is_core, np.arange(self.n), is_core.argmin()).__getitem__
+        first_other = is_core.argmin()
+        components = np.where(is_core, np.arange(self.n), first_other)
         bound = _bound_of(self.space)
         buffer = PairBuffer(_BUDGETS * budget(self.n))
 
         def search(positions: Rows) -> Iterator[Pairs]:
-            for pairs in self._inner.pairs(positions, widened(eps), component_of):
+            for pairs in self._inner.pairs(positions, widened(eps), components.take):
                 p, q, distance = pairs.where(is_core[pairs.p] & is_core[pairs.q])
                 # Unlike `within`, the `pairs` of any search may leave the distances out.
                 yield Pairs(p, q, bound.distances(p, q) if distance is None else distance)
@@ -180,15 +181,15 @@ class RefiningSearch(Search):
     def _nearest_among(self, candidates: Pairs, k: int, eps: float, ties: bool) -> Pairs:
         """Each row's k nearest, from its whole ball under the bound."""
         candidates, places = _ranked(candidates)
-        owners, owner = np.unique(candidates.p, return_inverse=True)
+        queries, query_of = np.unique(candidates.p, return_inverse=True)
         least = _least_distances(candidates)
         # Each round measures the candidates from place `start` to `stop` of each row's list.
         best = Pairs.concatenate([])
-        radii = np.full(len(owners), np.inf)  # The k-th distance so far.
+        radii = np.full(len(queries), np.inf)  # The k-th distance so far.
         start, stop = 0, k
         while start <= places.max(initial=-1):
             asked = np.flatnonzero((start <= places) & (places < stop))
-            radius = radii[owner[asked]]
+            radius = radii[query_of[asked]]
             # A candidate whose bound equals the k-th distance can at best tie with it.
             may_count = least[asked] <= radius if ties else least[asked] < radius
             asked = asked[may_count | (radius == np.inf)]
@@ -196,7 +197,8 @@ class RefiningSearch(Search):
                 break  # The later candidates have no smaller bounds.
             found = self.space.refine(candidates.where(asked), eps).within(eps)
             best = Pairs.concatenate([best, found]).nearest(k)
-            radii = kth_distances([best._replace(p=owners.searchsorted(best.p))], k, len(owners))
+            by_query = best._replace(p=queries.searchsorted(best.p))
+            radii = kth_distances([by_query], k, len(queries))
             start, stop = stop, 2 * stop
         if ties:
             return best
@@ -208,30 +210,30 @@ class RefiningSearch(Search):
     ) -> Iterator[Pairs]:
         """Measure candidates from the lightest up, except those that lighter edges have joined.
 
-        An edge's weight is its mutual reachability: `max(core[p], core[q], distance)`. `least` is a
-        lower bound on each weight, and `waiting` holds true weights. The yielded pairs hold plain
-        distances.
+        An edge's weight is its mutual reachability: `max(core[p], core[q], distance)`.
         """
-        least = np.maximum(_least_distances(candidates), core[candidates.p])
-        least = np.maximum(least, core[candidates.q])
+        least_weights = np.maximum(_least_distances(candidates), core[candidates.p])
+        least_weights = np.maximum(least_weights, core[candidates.q])
         # Equal weights come in random order, so that a few soon join the ends of the rest.
         order = sample(candidates.size, candidates.size)  # A sample of all is a shuffle.
-        order = order[np.argsort(least[order], kind="stable")]
+        order = order[np.argsort(least_weights[order], kind="stable")]
         forest = DisjointSets(self.n)
         all_cores = np.ones(self.n, bool)  # `link` joins only cores, as all ends here are.
-        waiting = Pairs.concatenate([])  # Measured edges that are too heavy to join anything yet.
+        too_heavy = Pairs.concatenate([])  # Measured edges, with their weights, that must wait.
         for batch in np.array_split(order, _BATCHES):
             if not len(batch):
                 return
-            weights = np.asarray(waiting.distance)
             # An edge may join its ends once no candidate to come can be lighter. With `ties` it
             # must be strictly lighter than those, or it would hide a candidate of equal weight.
-            is_light = weights < least[batch[0]] if ties else weights <= least[batch[0]]
-            forest.link(waiting.p[is_light], waiting.q[is_light], all_cores)
+            weights = np.asarray(too_heavy.distance)
+            lightest_to_come = least_weights[batch[0]]
+            is_light = weights < lightest_to_come if ties else weights <= lightest_to_come
+            forest.link(too_heavy.p[is_light], too_heavy.q[is_light], all_cores)
+
             asked = candidates.where(batch)
             asked = asked.where(forest.roots(asked.p) != forest.roots(asked.q))
             found = Pairs.concatenate(self._refined_on_threads(asked, eps, run))
-            waiting = Pairs.concatenate([waiting.where(~is_light), reachability(found, core)])
+            too_heavy = Pairs.concatenate([too_heavy.where(~is_light), reachability(found, core)])
             yield found
 
     def _refined_on_threads(self, candidates: Pairs, eps: float, run: Run) -> Iterator[Pairs]:

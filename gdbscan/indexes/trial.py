@@ -54,26 +54,34 @@ class Trial:
 
         The trial stops early once the search is clearly slower than `to_beat` seconds.
         """
-        one_row = self._batches[0][:1]
-        self._timed(search, one_row)  # This loads kernels, and builds what is lazy.
-        # A whole run shares the overhead of a call among far more rows than a trial does.
-        overhead = self._timed(search, one_row)[0] if len(self._batches[0]) > _FEW_ROWS else 0.0
+        overhead = self._overhead(search)
         spent = seconds = 0.0
-        rows = found = 0
-        for done, batch in enumerate(self._batches, 1):
-            taken, size = self._timed(search, batch)
+        n_rows = n_pairs = 0
+        for n_batches, batch in enumerate(self._batches, 1):
+            taken, found = self._timed(search, batch)
             # The overhead is taken off, but no less than one row's share of the time is left.
             spent += max(taken - overhead, taken / len(batch))
-            rows += len(batch)
-            found += size
-            seconds = spent * self._queries / rows
-            if self._lists_pairs and found > _DENSE_DEGREE * rows:
+            n_rows += len(batch)
+            n_pairs += found
+            seconds = spent * self._queries / n_rows
+
+            is_dense = self._lists_pairs and n_pairs > _DENSE_DEGREE * n_rows
+            is_mostly_overhead = n_batches > 1 and spent < overhead * n_batches
+            if is_dense or (is_mostly_overhead and to_beat == math.inf):
                 return math.inf
-            if to_beat == math.inf and done > 1 and spent < overhead * done:
-                return math.inf  # So little work is lost in the noise of the overhead.
-            has_lost = seconds > to_beat * (1 + _LEEWAY / done)
-            if has_lost or (done > 1 and (seconds < _NEGLIGIBLE or rows >= self._most_rows)):
+            has_lost = seconds > to_beat * (1 + _LEEWAY / n_batches)
+            knows_enough = n_batches > 1 and (seconds < _NEGLIGIBLE or n_rows >= self._most_rows)
+            if has_lost or knows_enough:
                 break
+        return seconds
+
+    def _overhead(self, search: Search) -> float:
+        """The seconds of a call for one row. A whole run shares those among far more rows."""
+        one_row = self._batches[0][:1]
+        self._timed(search, one_row)  # This loads kernels, and builds what is lazy.
+        if len(self._batches[0]) <= _FEW_ROWS:
+            return 0.0
+        seconds, _ = self._timed(search, one_row)
         return seconds
 
     def _timed(self, search: Search, rows: Rows) -> tuple[float, int]:

@@ -18,7 +18,7 @@ from scipy import sparse
 import gdbscan as gd
 from gdbscan.incremental.points import SPARE_NEIGHBORS, SPLIT_TIME_LIMIT
 from gdbscan.incremental.state import POINTS_PER_SEARCH
-from gdbscan.indexes.members import SCANS_PER_BUILD
+from gdbscan.indexes.growing import SCANS_PER_BUILD
 
 
 def point(rng, side=9):
@@ -222,7 +222,7 @@ def test_ctrl_c_at_any_line_changes_nothing():
         def trace(frame, event, _):
             nonlocal lines
             module = frame.f_globals["__name__"]
-            is_traced = module.startswith(("gdbscan.incremental.", "gdbscan.indexes.members"))
+            is_traced = module.startswith(("gdbscan.incremental.", "gdbscan.indexes.growing"))
             if not is_traced or module.endswith(".api"):
                 return None
             if not (lines := lines - 1):

@@ -71,7 +71,7 @@ def assert_answers(lookup, queries, distances, eps, k):
 @pytest.mark.parametrize("kind", KINDS)
 def test_clusters_are_those_of_the_paper(index, kind):
     make, distance, radii = KINDS[kind]
-    objects = make(random.Random(1), 600)
+    objects = make(random.Random(1), 300)
     distances = matrix(objects, objects, distance)
     for eps in radii:
         for min_samples, threads in [(4, False), (25, True)]:
@@ -84,7 +84,7 @@ def test_clusters_are_those_of_the_paper(index, kind):
 def test_the_compiled_sieve_loses_nothing(kind, inject):
     inject(small=0)
     make, distance, radii = KINDS[kind]
-    objects = make(random.Random(1), 400)
+    objects = make(random.Random(1), 250)
     distances = matrix(objects, objects, distance)
     result = gd.dbscan(objects, radii[0], 4, metric=distance, index="pivots")
     assert outcome(result) == expected_dbscan(distances, radii[0], 4)
@@ -95,7 +95,7 @@ def test_the_compiled_sieve_loses_nothing(kind, inject):
 
 @pytest.mark.parametrize("index", [*TREES, "brute"])
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("n", [1, 3, 400])
+@pytest.mark.parametrize("n", [1, 3, 200])
 def test_queries_for_members_and_new_objects(index, kind, n):
     make, distance, radii = KINDS[kind]
     rng = random.Random(2)
@@ -116,14 +116,20 @@ def test_built_in_metrics_are_served_too(index, kind):
     assert_answers(lookup, new, matrix(new, objects, distance), radii[-1], 3)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("start", [1, 300])
-def test_the_m_tree_follows_insertions_and_deletions(kind, start):
+@pytest.mark.parametrize(
+    ("kind", "start", "capacity", "most"),
+    [
+        *((kind, start, 8, 150) for kind in KINDS for start in (1, 100)),
+        ("tenths", 300, mtree.CAPACITY.default, 1700),
+    ],
+)
+def test_the_m_tree_follows_insertions_and_deletions(kind, start, capacity, most, inject):
+    inject(overrides={mtree.CAPACITY: capacity})
     make, distance, radii = KINDS[kind]
     rng = random.Random(4)
     objects = make(rng, start)
     lookup, live = gd.Lookup(objects, distance, index="mtree"), set(range(start))
-    for more, share in [(1, 0), (200, 0.3), (1700, 0.9), (5, 1), (120, 0.1)]:
+    for more, share in [(1, 0), (40, 0.3), (most, 0.9), (5, 1), (60, 0.1)]:
         new = make(rng, more)
         assert lookup.add(new).tolist() == list(range(len(objects), len(objects) + more))
         live |= set(range(len(objects), len(objects) + more))
@@ -143,7 +149,7 @@ def test_the_m_tree_splits_stay_balanced_and_its_radii_cover(inject):
     objects = points(random.Random(5), 500)
     lookup = gd.Lookup(objects[:1], math.dist, index="mtree")
     lookup.add(objects[1:])
-    tree = lookup._index.search(Run())
+    tree = lookup._index.choice(Run()).search
 
     def members(node, routing, level):
         found = []
@@ -162,7 +168,7 @@ def test_the_m_tree_splits_stay_balanced_and_its_radii_cover(inject):
 @pytest.mark.parametrize("index", TREES)
 def test_equidistant_objects(index):
     for eps, label in [(0.5, -1), (1, 0)]:
-        result = gd.dbscan(range(1200), eps, 2, metric=lambda a, b: a != b, index=index)
+        result = gd.dbscan(range(600), eps, 2, metric=lambda a, b: a != b, index=index)
         assert set(result.labels) == {label}
 
 

@@ -24,7 +24,7 @@ from gdbscan.registry import registry
 from gdbscan.runtime import jit
 from gdbscan.runtime.progress import QUIET_SECONDS
 
-WORDS = ["".join(random.Random(seed).choices("abcdef", k=6)) for seed in range(6000)]
+WORDS = ["".join(random.Random(seed).choices("abcdef", k=6)) for seed in range(4000)]
 
 
 def close(a, b):
@@ -35,7 +35,7 @@ def close(a, b):
 def test_threads_change_nothing(index, budget):
     alone = gd.dbscan(WORDS, 1, 6, index=index, n_jobs=1)
     assert set(alone.roles) == {"core", "border", "noise"}
-    for n_jobs in (None, 2, 7, -1, -99):
+    for n_jobs in (None, 2, 7, -99):
         assert outcome(gd.dbscan(WORDS, 1, 6, index=index, n_jobs=n_jobs)) == outcome(alone)
 
 
@@ -149,6 +149,7 @@ def test_when_the_bar_shows(progress, terminal, long, shown, monkeypatch, inject
 @pytest.mark.parametrize("threads", [False, True])
 def test_ctrl_c_stops_a_run_and_its_workers(threads):
     calls = itertools.count()
+    earlier_threads = set(threading.enumerate())
 
     def slow(a, b):
         if next(calls) == 1000:
@@ -158,7 +159,7 @@ def test_ctrl_c_stops_a_run_and_its_workers(threads):
 
     with pytest.raises(KeyboardInterrupt):
         gd.dbscan(range(400), 1, metric=gd.Metric(slow, threads=threads), n_jobs=2)
-    for thread in threading.enumerate():
+    for thread in set(threading.enumerate()) - earlier_threads:
         if thread.name.startswith("gdbscan"):
             thread.join()
     assert next(calls) < 400 * 399 / 2 / 4

@@ -1,6 +1,7 @@
 """When a process turns to the compiler, with the disk cache empty and full."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -122,3 +123,16 @@ with policy.using(warm_up=warm_up):
 """
     assert printed(script, tmp_path) == "False False\n"
     assert printed(script, tmp_path) == "True False\n"
+
+
+def test_a_batch_of_queries_for_the_nearest_is_charged_as_one_pass(new_process):
+    warm_up = new_process(is_cache_full=False)
+    lookup = gd.Lookup(POINTS)
+    lookup.nearest(3, POINTS[:2000])
+    key = registry.lookup("index", "kdtree").warm_up_key(gd.Need(np.inf, 3))
+    before = warm_up.wait(key)
+    lookup.nearest(3, POINTS[:2000])
+    assert lookup.stats["index"] == "ckdtree"
+    # The reason has the estimate for all members, of which the batch is a tenth.
+    estimate = float(re.search(r"ckdtree (\S+) s", lookup.stats["reason"])[1])
+    assert 0 < before - warm_up.wait(key) < estimate / 4

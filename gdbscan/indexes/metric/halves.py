@@ -51,8 +51,8 @@ class Halves:
         # This is the least depth at which `leaf * 2**depth` reaches n.
         self.depth = (max(n - 1, 0) // leaf).bit_length()
         self.order = np.random.default_rng(0).permutation(n)
-        self._low = np.zeros(2 << self.depth)
-        self._high = np.zeros(2 << self.depth)
+        self._low = np.zeros(2 ** (self.depth + 1))
+        self._high = np.zeros(2 ** (self.depth + 1))
         for level in range(self.depth):
             nodes = _nodes_of(level)
             starts = self.starts(level)
@@ -67,7 +67,7 @@ class Halves:
 
     def starts(self, level: int) -> Rows:
         """Where each node of a level starts in `order`, and then where the last one stops."""
-        return self._start(np.arange(1 << level, (2 << level) + 1), level)
+        return self._start(np.arange(2**level, 2 ** (level + 1) + 1), level)
 
     def spans(self, key: QueryKey, radii: Floats, after: Rows, spared: int = 0) -> Spans:
         """For each query, the leaves whose keys are within its radius of its own key.
@@ -101,8 +101,9 @@ class Halves:
 
     def _start(self, nodes: Rows, level: int) -> Rows:
         """The position of each node's first row. The nodes of a level share the rows evenly."""
-        return ((nodes - (1 << level)) * len(self.order)) >> level
+        places_in_level = nodes - 2**level
+        return (places_in_level * len(self.order)) >> level
 
 
 def _nodes_of(level: int) -> Rows:
-    return np.arange(1 << level, 2 << level)
+    return np.arange(2**level, 2 ** (level + 1))

@@ -18,9 +18,10 @@ import numpy as np
 
 from gdbscan.arrays import Array, Floats, Rows, ranges
 from gdbscan.growable import appended
+from gdbscan.indexes.brute import measured
 from gdbscan.indexes.metric.halves import Spans
 from gdbscan.indexes.metric.pivot_table import NONE, PivotSearch, PivotTable
-from gdbscan.indexes.metric.pivots import FINITE, measured
+from gdbscan.indexes.metric.pivots import FINITE
 from gdbscan.protocols.indexes import Need, Search
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime.policy import Tunable
@@ -81,39 +82,50 @@ class MTreeSearch(PivotSearch):
         return row_in_slot[member_slots]
 
     def spans(self, rows: Rows, coordinates: Floats, radii: Floats, after: Rows) -> Spans:
-        """The paper's range search, for all queries at once and a level at a time.
+        """The ranges of slots in the leaves that each query's ball may reach.
 
-        It returns ranges of slots in the leaves. A query skips the members up to its position in
-        `after`, so that a pass over all pairs meets each pair once.
+        A query skips the members up to its position in `after`, so that a pass over all pairs meets
+        each pair once.
         """
         row_in_slot, member_slots = self._layout
         first_slot = np.where(after == NONE, 0, member_slots[after] + 1)
+        queries, leaves, to_leaf = self._reached_leaves(rows, radii, first_slot)
+        # A leaf is sorted by distance to its routing object, so that this test cuts out a span.
+        low, high = shell(to_leaf, radii[queries])
+        to_parent = self.entries["to_parent"][leaves]
+        starts = leaves * _SLOTS + (to_parent < low[:, None]).sum(axis=1)
+        stops = leaves * _SLOTS + (to_parent <= high[:, None]).sum(axis=1)
+        starts = np.maximum(starts, first_slot[queries])
+        return Spans(queries, starts, np.maximum(starts, stops), row_in_slot)
+
+    def _reached_leaves(
+        self, rows: Rows, radii: Floats, first_slot: Rows
+    ) -> tuple[Rows, Rows, Floats]:
+        """The paper's range search, for all queries at once and a level at a time.
+
+        For each visit it returns the query, the leaf, and the distance to its routing object.
+        """
         queries = np.arange(len(rows))
         nodes = np.full(len(rows), self.root)
-        to_node = np.zeros(len(rows))  # From each query to the routing object of its node.
+        to_node = np.zeros(len(rows))
         for level in range(self.height, 0, -1):
             sizes = self.sizes[nodes]
             entries = self.entries.ravel().take(ranges(nodes * _SLOTS, sizes))
             queries = np.repeat(queries, sizes)
             reach = radii[queries] + entries["radius"]
+
             # The stored distances rule out some entries with no call of the metric.
             low, high = shell(np.repeat(to_node, sizes), reach)
             keep = (low <= entries["to_parent"]) & (entries["to_parent"] <= high)
-            # A leaf whose slots all lie before the query's first slot is skipped whole.
-            if level == 1:
+            if level == 1:  # A leaf that ends before the query's first slot is skipped whole.
                 keep &= (entries["child"] + 1) * _SLOTS > first_slot[queries]
             queries, nodes, reach = queries[keep], entries["child"][keep], reach[keep]
+
             to_node = self.space.distances(rows[queries], entries["row"][keep])
             least_gap, _ = shell(to_node, reach)
             overlaps = least_gap == 0  # The query's ball meets the entry's.
             queries, nodes, to_node = queries[overlaps], nodes[overlaps], to_node[overlaps]
-        # A leaf is sorted by distance to its routing object, so that this test cuts out a span.
-        low, high = shell(to_node, radii[queries])
-        to_parent = self.entries["to_parent"][nodes]
-        starts = nodes * _SLOTS + (to_parent < low[:, None]).sum(axis=1)
-        stops = nodes * _SLOTS + (to_parent <= high[:, None]).sum(axis=1)
-        starts = np.maximum(starts, first_slot[queries])
-        return Spans(queries, starts, np.maximum(starts, stops), row_in_slot)
+        return queries, nodes, to_node
 
     @functools.cached_property
     def _layout(self) -> tuple[Rows, Rows]:
@@ -129,7 +141,7 @@ class MTreeSearch(PivotSearch):
     def insert(self, space: Space) -> None:
         new = np.arange(self.n, space.n)
         self.pivots.append(self.pivots.coordinates(space, new))
-        self._unindexed = self._unindexed[:0]  # No row is left outside the index.
+        self._forget_unindexed()
         self.singletons = appended(self.singletons, new)
         self._leaf = appended(self._leaf, np.full(len(new), NONE))
         self.space = space
@@ -151,25 +163,23 @@ class MTreeSearch(PivotSearch):
                 self.height = 0
 
     def _insert(self, row: int) -> None:
-        """Descend to a leaf, add the row, and split overfull nodes on the way back up."""
+        """Descend to a leaf, widening the radii on the way, and add the row there."""
         node = self.root
         to_node = 0.0
         path = []  # The node and the chosen entry at each level.
         for _ in range(self.height):
             entries = self._entries_of(node)
             distance = self._distances(row, entries["row"])
-            # Take the nearest entry that covers the row or, if none does, the one that grows least.
-            covers = distance <= entries["radius"]
-            if covers.any():
-                chosen = int(np.where(covers, distance, np.inf).argmin())
-            else:
-                chosen = int((distance - entries["radius"]).argmin())
+            chosen = _best_entry(distance, entries["radius"])
             entries["radius"][chosen] = max(entries["radius"][chosen], distance[chosen])
             path.append((node, chosen))
             node = entries["child"][chosen]
             to_node = distance[chosen]
         self._store(node, np.append(self._entries_of(node), _entries([row], to_parent=to_node)))
+        self._split_upwards(node, path)
 
+    def _split_upwards(self, node: int, path: list[tuple[int, int]]) -> None:
+        """Split a node if it is overfull, and then each overfull node on the `path` above it."""
         while self.sizes[node] > CAPACITY():
             promoted = self._split(node)
             if not path:
@@ -258,7 +268,7 @@ class MTreeSearch(PivotSearch):
         is_inner = entries["child"] != NONE
         self._parent[entries["child"][is_inner]] = node
         self._leaf[entries["row"][~is_inner]] = node
-        vars(self).pop("_layout", None)
+        vars(self).pop("_layout", None)  # This clears the cached property.
 
     def _remove_entry(self, node: int, field: str, value: int) -> None:
         entries = self._entries_of(node)
@@ -269,6 +279,14 @@ class MTreeSearch(PivotSearch):
 
     def _distances(self, row: int, rows: Rows) -> Floats:
         return self.space.distances(np.full(len(rows), row), rows)
+
+
+def _best_entry(distance: Floats, radius: Floats) -> int:
+    """The nearest entry that covers a row at these distances, or else the one that grows least."""
+    covers = distance <= radius
+    if covers.any():
+        return int(np.where(covers, distance, np.inf).argmin())
+    return int((distance - radius).argmin())
 
 
 def _entries(

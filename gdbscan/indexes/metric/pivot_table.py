@@ -1,7 +1,7 @@
 """The index "pivots" for any metric with the triangle inequality. The M-tree shares its search.
 
 A pivot is a row whose distance to every row is stored, and a row's "coordinates" are its distances
-to the pivots. `pivots.py` chooses them and holds the table. A query has three stages:
+to the pivots. `pivots.py` holds the table. A query has three stages:
 
 1. A tree finds "spans": ranges of rows, in the tree's order, that may hold neighbours.
 2. The table rules out most of those, and gives the others a lower bound on their distance.
@@ -15,6 +15,7 @@ Invariant: the first two stages only rule rows out, by the triangle inequality.
 
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -87,6 +88,18 @@ def _share_near_the_nearest(space: Space, k: int) -> float:
     return float(min(1, k * _GROWTH_PER_DIMENSION ** min(dimension, _MOST_DIMENSIONS) / space.n))
 
 
+class _Queries(NamedTuple):
+    """One batch of queries. Each field has an entry for each."""
+
+    rows: Rows
+    coordinates: Floats
+    radii: Floats
+    component: Array
+    """The component whose rows the query skips, or NONE."""
+    after: Rows
+    """The position up to which it skips all rows, or NONE."""
+
+
 class PivotSearch(Search):
     """A search by a table of pivots. A metric tree overrides `order` and `spans`.
 
@@ -105,7 +118,7 @@ class PivotSearch(Search):
         super().__init__(space)
         self.pivots = Pivots(space, need, run)
         self.singletons = np.arange(space.n)
-        self._unindexed = self.pivots.table[:0]  # The coordinates of the rows from n on.
+        self._forget_unindexed()
 
     @property
     def order(self) -> Rows:
@@ -117,28 +130,29 @@ class PivotSearch(Search):
         return self.pivots.spans(coordinates, radii, after)
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
-        for found in self._candidates(rows, np.full(len(rows), eps), self.singletons):
-            p = rows[found.p]
-            yield Pairs.concatenate(
-                self.space.close(p[piece], found.q[piece], eps) for piece in self._pieces(len(p))
-            )
+        for batch in _cut(rows, self._batch_size):
+            for found in self._candidates(self._queries(batch, eps), self.singletons):
+                p = batch[found.p]
+                yield Pairs.concatenate(
+                    self.space.close(p[piece], found.q[piece], eps)
+                    for piece in self._pieces(len(p))
+                )
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
-        # The labels are each row's cluster so far. They may be stale, and are looked up again once
-        # about n candidates have been charged to them. `joined` is always up to date.
+        """Each row meets those at later positions. `joined` maps rows to their clusters so far."""
+
         def look_up() -> Rows:
             return np.where(self.singletons == NONE, NONE, joined(self.singletons))
 
         order = self.order
         labels = CachedLabels(self.singletons, look_up, cost=self.n)
-        for top in range(0, len(positions), self._batch_size):
-            components = labels.get()
-            some = positions[top : top + self._batch_size]
-            rows = order[some]
-            radii = np.full(len(rows), eps)
-            for found in self._candidates(rows, radii, components, components[rows], after=some):
+        for batch in _cut(positions, self._batch_size):
+            components = labels.get()  # These may be stale, but `joined` never is.
+            rows = order[batch]
+            queries = self._queries(rows, eps)._replace(component=components[rows], after=batch)
+            for found in self._candidates(queries, components):
                 # Likely neighbours go first: they make and join cores, which spares later calls.
-                found = found.where(np.argsort(np.asarray(found.distance)))
+                found = _least_first(found)
                 labels.charge(found.size)
                 for piece in self._pieces(found.size):
                     p, q = rows[found.p[piece]], found.q[piece]
@@ -147,38 +161,35 @@ class PivotSearch(Search):
 
     def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
         # Longer lists mean fewer queries at a time.
-        batch_size = max(1, self._batch_size // (1 + k // 64))
-        for top in range(0, len(rows), batch_size):
-            some = rows[top : top + batch_size]
-            coordinates = self.pivots.coordinates(self.space, some)
-            radii = self._first_radii(some, coordinates, k, eps)
-            candidates = self._candidates(
-                some, radii.copy(), self.singletons, coordinates=coordinates
-            )
-            for found in candidates:
-                best = self._closest(some, found, k, radii)
-                yield best._replace(p=some[best.p])
+        for batch in _cut(rows, max(1, self._batch_size // (1 + k // 64))):
+            queries = self._queries(batch, eps)
+            queries = queries._replace(radii=self._first_radii(queries, k))
+            for found in self._candidates(queries, self.singletons):
+                best, _ = self._closest(queries, found, k)
+                yield best._replace(p=batch[best.p])
 
     def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
         """One round of Borůvka's algorithm: the lightest edges from these rows to other trees."""
-        step = max(_FEWEST_EDGES, int(_BETWEEN_BOUNDS / self.space.cost))
 
         def search(chunk: Rows) -> Iterator[Pairs]:
-            trees = forest.components
-            for found in self._candidates(chunk, forest.radii(chunk), trees, trees[chunk]):
-                # An edge weighs `max(core[p], core[q], distance)`. `found` has lower bounds on the
-                # distances, so `bounded` has lower bounds on the weights. The lightest are measured
-                # first, which shrinks `forest.radii` and so rules out later ones.
-                bounded = reachability(found._replace(p=chunk[found.p]), forest.core)
-                bounded = bounded.where(np.argsort(np.asarray(bounded.distance)))
-                for start in range(0, bounded.size, step):
-                    some = bounded.where(slice(start, start + step))
-                    p, q, _ = some.within(forest.radii(some.p))
-                    if len(p):
-                        yield forest.best_edges(self.space.close(p, q, forest.radii(p).max()))
+            for batch in _cut(chunk, self._batch_size):
+                queries = self._queries(batch, forest.radii(batch))
+                queries = queries._replace(component=forest.components[batch])
+                for found in self._candidates(queries, forest.components):
+                    yield from self._best_edges(found._replace(p=batch[found.p]), forest)
 
         for group in forest.one_of_each_first(rows):
             yield from run.stream(search, group, self.space.threads)
+
+    def _best_edges(self, candidates: Pairs, forest: Forest) -> Iterator[Pairs]:
+        """Measure the lightest first, which shrinks `forest.radii` and so rules out later ones."""
+        least_weights = _least_first(reachability(candidates, forest.core))
+        step = max(_FEWEST_EDGES, int(_BETWEEN_BOUNDS / self.space.cost))
+        for start in range(0, least_weights.size, step):
+            some = least_weights.where(slice(start, start + step))
+            p, q, _ = some.within(forest.radii(some.p))
+            if len(p):
+                yield forest.best_edges(self.space.close(p, q, forest.radii(p).max()))
 
     def extended(self, space: Space) -> Search | None:
         # New objects can void the inequality, as a missing value does under Gower's distance.
@@ -194,6 +205,10 @@ class PivotSearch(Search):
             more = self.pivots.coordinates(self.space, new)
             self._unindexed = np.vstack([self._unindexed, more])
         return self._filtered_scan
+
+    def _forget_unindexed(self) -> None:
+        """Empty `_unindexed`, in which `scanner` keeps the coordinates of the rows from `n` on."""
+        self._unindexed: Floats = np.empty((0, len(self.pivots.rows)))
 
     def _filtered_scan(self, rows: Rows, others: Rows, eps: float) -> Pairs:
         is_unindexed = rows >= self.n
@@ -220,76 +235,70 @@ class PivotSearch(Search):
         step = int(max(_BETWEEN_LINKS / self.space.cost, fewest))
         return (slice(start, start + step) for start in range(0, size, step))
 
-    def _candidates(
-        self,
-        rows: Rows,
-        radii: Floats,
-        components: Array,
-        own: Array | None = None,
-        after: Rows | None = None,
-        coordinates: Floats | None = None,
-    ) -> Iterator[Pairs]:
-        """The rows that the tree and the table cannot rule out for these queries.
-
-        In each block, `p` is an index into `rows`, `q` is a candidate, and `distance` is a lower
-        bound. All candidates of a query come in one block.
-
-        Query i skips each row q with `components[q] == own[i]`, and the rows at positions up to
-        `after[i]`. The queries' `coordinates` are looked up or measured unless they are given.
-        """
+    def _queries(self, rows: Rows, radii: float | Floats) -> _Queries:
+        """Queries that skip nothing."""
         nothing = np.full(len(rows), NONE)
-        own = nothing if own is None else own
-        after = nothing if after is None else after
-        for top in range(0, len(rows), self._batch_size):
-            part = slice(top, top + self._batch_size)
-            if coordinates is None:
-                queries = self.pivots.coordinates(self.space, rows[part])
-            else:
-                queries = coordinates[part]
-            spans = self.spans(rows[part], queries, radii[part], after[part])
-            first_spans = offsets(np.bincount(spans.queries, minlength=len(queries)))
-            rows_per_query = np.diff(offsets(spans.stops - spans.starts)[first_spans])
-            for batch in batches(rows_per_query):
-                some = spans.part(first_spans[batch.start], first_spans[batch.stop])
-                found = self.pivots.filter(some, queries, radii[part], components, own[part])
-                yield found._replace(p=found.p + top)
+        coordinates = self.pivots.coordinates(self.space, rows)
+        return _Queries(rows, coordinates, np.full(len(rows), radii, float), nothing, nothing)
 
-    def _first_radii(self, rows: Rows, coordinates: Floats, k: int, eps: float) -> Floats:
+    def _candidates(self, queries: _Queries, components: Array) -> Iterator[Pairs]:
+        """The rows that the tree and the table cannot rule out. `components` is by row.
+
+        In each block, `p` is an index into `queries`, `q` is a candidate, and `distance` is a lower
+        bound. All candidates of a query come in one block.
+        """
+        rows, coordinates, radii, own_component, after = queries
+        spans = self.spans(rows, coordinates, radii, after)
+        first_span = offsets(np.bincount(spans.queries, minlength=len(rows)))
+        rows_per_query = np.diff(offsets(spans.stops - spans.starts)[first_span])
+        for batch in batches(rows_per_query):
+            some = spans.part(first_span[batch.start], first_span[batch.stop])
+            yield self.pivots.filter(some, coordinates, radii, components, own_component)
+
+    def _first_radii(self, queries: _Queries, k: int) -> Floats:
         """Upper bounds on the k-th distances, from rows that lie close by in the pivots' tree."""
-        radii = np.full(len(rows), eps)
+        _, coordinates, radii, own_component, _ = queries
         # Several times k rows, and a leaf's worth more, leave a choice of k with low bounds.
         spans = self.pivots.around(coordinates, 4 * k + 32)
-        no_component = np.full(len(rows), NONE)
-        found = self.pivots.filter(spans, coordinates, radii, self.singletons, no_component)
-        self._closest(rows, found, k, radii, rounds=1)
+        found = self.pivots.filter(spans, coordinates, radii, self.singletons, own_component)
+        _, radii = self._closest(queries, found, k, rounds=1)
         return radii
 
     def _closest(
-        self, rows: Rows, found: Pairs, k: int, radii: Floats, rounds: float = math.inf
-    ) -> Pairs:
-        """The k nearest of the candidates. It shrinks `radii` in place to the k-th distances.
+        self, queries: _Queries, found: Pairs, k: int, rounds: float = math.inf
+    ) -> tuple[Pairs, Floats]:
+        """The k nearest of these candidates, and the queries' radii cut to their k-th distances.
 
         Each round measures twice as many of a query's candidates, the least lower bounds first,
         and then drops those whose bound is past its radius.
         """
         found = found.where(np.lexsort((np.asarray(found.distance), found.p)))
         sizes = np.bincount(found.p)
-        rank = ranges(np.zeros_like(sizes), sizes)
+        rank = ranges(np.zeros_like(sizes), sizes)  # The place of each in its query's list.
+        radii = queries.radii
         best = Pairs.concatenate([])
-        measured_ranks = k
+        due_ranks = k
         while found.size and rounds:
-            now = rank < measured_ranks
-            p, q, _ = found.where(now)
+            is_due = rank < due_ranks
+            p, q, _ = found.where(is_due)
             distances = [
-                self.space.distances(rows[p[piece]], q[piece], radii[p[piece]].max())
+                self.space.distances(queries.rows[p[piece]], q[piece], radii[p[piece]].max())
                 for piece in self._pieces(len(p))
             ]
             best = Pairs.concatenate([best, Pairs(p, q, np.concatenate([[], *distances]))])
             best = best.within(radii[best.p]).nearest(k)
-            np.minimum(radii, kth_distances([best], k, len(rows)), out=radii)
-            later = ~now & (np.asarray(found.distance) <= radii[found.p])
-            found = found.where(later)
-            rank = rank[later]
-            measured_ranks *= 2
+            radii = np.minimum(radii, kth_distances([best], k, len(radii)))
+            is_left = ~is_due & (np.asarray(found.distance) <= radii[found.p])
+            found = found.where(is_left)
+            rank = rank[is_left]
+            due_ranks *= 2
             rounds -= 1
-        return best
+        return best, radii
+
+
+def _cut(items: Rows, size: int) -> Iterator[Rows]:
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def _least_first(pairs: Pairs) -> Pairs:
+    return pairs.where(np.argsort(np.asarray(pairs.distance)))

@@ -4,34 +4,33 @@ By the triangle inequality, two objects are at least as far apart as their dista
 differ. So a neighbour of a query lies in a shell around each pivot, and all other rows are ruled
 out with no call of the metric. An object's distances to the pivots are its *coordinates*.
 
-`pivot_table.py` runs the queries. This file chooses the pivots, and filters "spans" (ranges of rows
-in the order of a tree) by the table: first by coarse 7-bit coordinates, and then exactly.
+`selection.py` chooses the pivots, and `pivot_table.py` runs the queries. This file filters "spans"
+(ranges of rows in the order of a tree) by the table: by coarse 7-bit coordinates, and then exactly.
+
+Rows with one *component* number are linked already, so a query skips those of its own.
 
 Invariant: the filter never drops a row within the radius. `shell` allows for rounding.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, Array, Floats, Rows, ranges, sample, sample_pairs
+from gdbscan.arrays import Array, Floats, Rows, ranges
 from gdbscan.growable import appended
 from gdbscan.indexes.metric.halves import Halves, QueryKey, Spans
+from gdbscan.indexes.metric.selection import choose_pivots
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.indexes import Need
 from gdbscan.protocols.spaces import Space
-from gdbscan.runtime.jit import kernel
+from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.policy import is_small
 from gdbscan.runtime.run import Run
-from gdbscan.spaces.claims import ROUNDING, check_triangles, shell
+from gdbscan.spaces.claims import ROUNDING, shell
 
-MOST_PIVOTS = 128
 FINITE = 1e100
 """Stands for an infinite distance in a mean or a variance."""
 
-_TRIAL = 4  # Pivots are judged this many at a time, since one alone may be unlucky.
-_CANDIDATES = 8  # Each pivot is the best of this many random rows.
 _BOUNDING_PIVOTS = 8  # A lower bound from these is tight enough to put candidates in order.
 _LEAF = 32  # The most rows in a leaf of the tree.
 _SAMPLE = 16  # The rows of a node by which its column is chosen.
@@ -81,7 +80,7 @@ class Pivots:
     """
 
     def __init__(self, space: Space, need: Need, run: Run) -> None:
-        self.rows, columns = _choose_pivots(space, need, run)
+        self.rows, columns = choose_pivots(space, need, run)
         self.table = np.column_stack(columns)
         # Only a search for the nearest gains from the tightest lower bound.
         self._bounding = len(columns) if need.k else min(len(columns), _BOUNDING_PIVOTS)
@@ -159,97 +158,10 @@ class Pivots:
         too, and the coarse test drops no true neighbour.
         """
         count, width = coordinates.shape
-        coarse = np.zeros((count, width + -width % _BYTES_AT_ONCE), np.uint8)
+        padding = -width % _BYTES_AT_ONCE
+        coarse = np.zeros((count, width + padding), np.uint8)
         coarse[:, :width] = np.minimum(coordinates * self._scale, _COARSE_MAX)
         return coarse.view(np.uint64)
-
-
-def measured(space: Space, p: Rows, q: Rows, run: Run, cutoff: float = np.inf) -> Floats:
-    """`space.distances`, with threads and progress."""
-
-    def chunk(some: Rows) -> Iterator[tuple[Rows, Floats]]:
-        yield some, space.distances(p[some], q[some], cutoff)
-
-    distance = np.empty(len(p))
-    # `run.waiters` is set if there is an executor, whose workers share one long request best.
-    threads = space.threads and not run.waiters
-    for some, values in run.stream(chunk, np.arange(len(p)), threads):
-        distance[some] = values
-    return distance
-
-
-# Choosing the pivots.
-
-
-def _choose_pivots(space: Space, need: Need, run: Run) -> tuple[Rows, list[Floats]]:
-    """The pivots and their columns. They are added while they save more calls than they cost."""
-    n = space.n
-    everyone = np.arange(n)
-    rng = np.random.default_rng(0)
-    # A sample of pairs, from which each new pivot removes those that it proves to be far apart.
-    p, q = sample_pairs(n, min(16 * n, BLOCK))
-    all_calls = n**2 if need.k else n**2 / 2
-    calls_per_pair = all_calls / max(len(p), 1)
-    pivots: list[int] = []
-    columns: list[Floats] = []
-    pairs_left = [len(p)]  # After 0, 1, 2, ... pivots.
-    kth_distances = []  # Of each pivot. Their median stands for the radius of a query.
-    radius = need.eps
-    while count := _pivots_due(pairs_left, calls_per_pair, n):
-        chosen = _best_of(space, rng.integers(n, size=(count, _CANDIDATES)), p, q, radius)
-        found = measured(space, np.tile(everyone, count), np.repeat(chosen, n), run)
-        for pivot, column in zip(chosen.tolist(), found.reshape(count, -1), strict=True):
-            if pivots:  # These triangles cost nothing, and are far more than a spot check has.
-                check_triangles(space.show, pivots[-1], pivot, everyone, columns[-1], column)
-            pivots.append(pivot)
-            columns.append(column)
-            rank = min(need.k or n, n) - 1
-            kth_distances.append(min(need.eps, np.partition(column, rank)[rank]))
-            radius = sorted(kth_distances)[len(kth_distances) // 2]
-            low, high = shell(column, radius)
-            possible = np.flatnonzero((low[p] <= column[q]) & (column[q] <= high[p]))
-            p, q = p[possible], q[possible]
-            pairs_left.append(len(p))
-    return np.array(pivots), columns
-
-
-def _pivots_due(pairs_left: list[int], calls_per_pair: float, n: int) -> int:
-    """How many more pivots to add before their savings are judged again. 0 means stop.
-
-    `pairs_left[i]` is the number of sampled pairs that i pivots leave, each of which stands for
-    `calls_per_pair` calls. A pivot costs n calls. Another is added as long as the last `_TRIAL`
-    together have saved what they cost. That often settles several in advance, which an executor's
-    workers then measure in one trip.
-    """
-    have = len(pairs_left) - 1
-    # Each count from which the savings already repay `_TRIAL` pivots earns one more pivot, even if
-    # the new ones save nothing. The first `_TRIAL + 1` need no savings, and a round at most doubles
-    # the pivots.
-    saved_since = (np.array(pairs_left[-1 - _TRIAL :]) - pairs_left[-1]) * calls_per_pair
-    earned = int((saved_since >= _TRIAL * n).sum())
-    on_trial = _TRIAL + 1 - have
-    return min(max(earned, on_trial), max(have, 1), min(MOST_PIVOTS, n) - have)
-
-
-def _best_of(space: Space, candidates: Rows, p: Rows, q: Rows, radius: float) -> Rows:
-    """From each row of candidates, the one that rules out the most of a sample of the pairs.
-
-    This is incremental selection (Bustos, Navarro and Chávez 2003). The sample is sized so that it
-    takes a quarter of the calls that the pivot's column will.
-    """
-    count, width = candidates.shape
-    pairs_each = min(space.n // (8 * width), 256)
-    some = sample(len(p), count * pairs_each)
-    some = some[: len(some) // count * count].reshape(count, 1, -1)
-    # The axes are: the end of the pair, the pivot to choose, its candidate, and the pair.
-    ends, pivots = np.broadcast_arrays(np.array([p[some], q[some]]), candidates[:, :, None])
-    to_p, to_q = space.distances(ends.ravel(), pivots.ravel()).reshape(ends.shape)
-    low, high = shell(to_p, radius)
-    ruled_out = ((to_q < low) | (to_q > high)).sum(axis=2)
-    return candidates[np.arange(count), ruled_out.argmax(axis=1)]
-
-
-# Filtering.
 
 
 @np.errstate(invalid="ignore")
@@ -291,8 +203,8 @@ def _filter(
     p, q, bounds = out
     found = np.uint64(0)
     for span in range(len(queries)):
-        i = np.uint64(queries[span])
-        # The span's rows are copied behind the results so far, and thinned out there.
+        query = np.uint64(queries[span])
+        # The span's rows are copied to `q[found:end]`, behind the results, and thinned out there.
         end = found + np.uint64(stops[span] - starts[span])
         for k in range(end - found):
             q[found + k] = members[np.uint64(starts[span]) + k]
@@ -302,29 +214,52 @@ def _filter(
             end = found
             for k in range(found, last_end):
                 row = np.uint64(q[k])
-                inside = _TOP_BITS
-                for j in range(2):
-                    w = np.uint64(word + j)
-                    # A byte keeps its top bit exactly if the subtraction does not go below 0.
-                    above_low = (coarse[row, w] | _TOP_BITS) - coarse_low[i, w]
-                    below_high = coarse_high[i, w] - coarse[row, w]
-                    inside &= above_low & below_high
                 q[end] = row
-                end += np.uint64(inside == _TOP_BITS)
+                end += _is_in_coarse_shells(coarse, row, coarse_low, coarse_high, query, word)
 
         for k in range(found, end):  # The few that are left get the exact test.
             row = np.uint64(q[k])
-            if components[row] == own[i]:
-                continue
-            outside = False
-            for j in range(coordinates.shape[1]):
-                outside |= (coordinates[row, j] < low[i, j]) | (coordinates[row, j] > high[i, j])
-            if not outside:
-                bound = 0.0
-                for j in range(bounding):
-                    a, b = coordinates[row, j], query_coordinates[i, j]
-                    if a != b:  # Two infinite distances say nothing.
-                        bound = max(bound, max(a, b) * _SHRINK - min(a, b))
-                p[found], q[found], bounds[found] = i, row, bound
+            if components[row] != own[query] and _is_in_shells(coordinates, row, low, high, query):
+                p[found] = query
+                q[found] = row
+                bounds[found] = _lower_bound(coordinates, row, query_coordinates, query, bounding)
                 found += np.uint64(1)
     return int(found)
+
+
+@borrowing
+def _is_in_coarse_shells(
+    coarse: Array, row: np.uint64, low: Array, high: Array, query: np.uint64, first_word: int
+) -> np.uint64:
+    """1 if the row's 16 coarse coordinates in these two words are in the query's shells, else 0."""
+    inside = _TOP_BITS
+    for j in range(2):
+        word = np.uint64(first_word + j)
+        # A byte keeps its top bit exactly if the subtraction does not go below 0.
+        above_low = (coarse[row, word] | _TOP_BITS) - low[query, word]
+        below_high = high[query, word] - coarse[row, word]
+        inside &= above_low & below_high
+    return np.uint64(inside == _TOP_BITS)
+
+
+@borrowing
+def _is_in_shells(
+    table: Floats, row: np.uint64, low: Floats, high: Floats, query: np.uint64
+) -> bool:
+    outside = False
+    for j in range(table.shape[1]):
+        outside |= (table[row, j] < low[query, j]) | (table[row, j] > high[query, j])
+    return not outside
+
+
+@borrowing
+def _lower_bound(
+    table: Floats, row: np.uint64, queries: Floats, query: np.uint64, n_pivots: int
+) -> float:
+    """The largest gap between the two objects' distances to one of the first pivots."""
+    bound = 0.0
+    for j in range(n_pivots):
+        a, b = table[row, j], queries[query, j]
+        if a != b:  # Two infinite distances say nothing.
+            bound = max(bound, max(a, b) * _SHRINK - min(a, b))
+    return bound

@@ -3,7 +3,7 @@
 import numpy as np
 
 import gdbscan as gd
-from gdbscan.indexes.members import SCANS_PER_BUILD
+from gdbscan.indexes.growing import SCANS_PER_BUILD
 
 
 def test_a_plugins_search_scans_the_latest_objects_itself(inject):
