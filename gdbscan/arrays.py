@@ -1,7 +1,11 @@
-"""Array types, and the few array idioms that every layer uses."""
+"""Array types, and the few array idioms that every layer uses.
+
+A *row* is the number of an object. A *run* is a stretch of consecutive items in a flat array.
+"""
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from typing import Any
 
@@ -47,7 +51,8 @@ def first_equal_in_all(firsts: list[Rows]) -> Rows:
     first = firsts[0]
     for other in firsts[1:]:
         # Both numbers are below `len(first)`, so each pair of them becomes one integer.
-        _, where, inverse = np.unique(first * len(first) + other, True, True)
+        keys = first * len(first) + other
+        _, where, inverse = np.unique(keys, return_index=True, return_inverse=True)
         first = where[inverse]
     return first
 
@@ -106,7 +111,7 @@ def ranks(order: Array | list[int]) -> Rows:
 
 def pack(high: Rows, low: Rows) -> Rows:
     """Two row numbers in one integer, which sorts by the first and then by the second."""
-    return high << 32 | low
+    return (high << 32) | low
 
 
 def unpack(packed: Rows) -> tuple[Rows, Rows]:
@@ -178,15 +183,15 @@ def packed_words(codes: Array, bits: int) -> Array:
     """Rows of bytes below `2**bits`, as rows of uint64 in which each byte takes only those bits."""
     n, d = codes.shape
     per_word = 64 // bits
-    width = max(1, -(-d // per_word))
+    width = max(1, math.ceil(d / per_word))
     if d < width * per_word:
         codes = np.hstack([codes, np.zeros((n, width * per_word - d), np.uint8)])
     # Read each 8 bytes as one uint64. Only the low `bits` of each byte are in use, so `8 // bits`
-    # such words fit into one if they are shifted by 0, bits, 2 * bits, ... and added. The product
-    # with powers of two does that. The codes end up in another order, but in the same one for each
-    # row.
+    # such words fit into one if they are shifted and added. That reorders the codes alike in
+    # every row.
     octets = np.ascontiguousarray(codes).view(np.uint64).reshape(n, width, 8 // bits)
-    return np.asarray(octets @ (np.uint64(1) << np.arange(0, 8, bits, dtype=np.uint64)))
+    shifts = np.arange(0, 8, bits, dtype=np.uint64)
+    return np.asarray(octets @ (np.uint64(1) << shifts))
 
 
 def bits_for(largest: int) -> int:
@@ -203,7 +208,7 @@ def _hashes(values: Array) -> Array:
             bits = values[part].astype(np.int64, order="C").view(np.uint64)
         else:  # adding 0.0 makes -0.0 the same as 0.0
             bits = (values[part].astype(np.float64, order="C") + 0.0).view(np.uint64)
-        hashes[part] = (bits ^ bits >> 32) @ _factors(d)
+        hashes[part] = (bits ^ (bits >> 32)) @ _factors(d)
     return hashes
 
 
@@ -217,7 +222,7 @@ def first_equal_rows(values: Array, hashes: Callable[[Array], Array] = _hashes) 
     n = len(values)
     # One sort groups the rows by hash: a key has the hash in its high bits and the row below.
     row_bits = n.bit_length()
-    keys = np.sort(hashes(values) >> row_bits << row_bits | np.arange(n, dtype=np.uint64))
+    keys = np.sort(((hashes(values) >> row_bits) << row_bits) | np.arange(n, dtype=np.uint64))
     order = (keys & ((1 << row_bits) - 1)).astype(np.intp)
     starts = run_starts(keys >> row_bits)
     first = np.empty(n, np.intp)

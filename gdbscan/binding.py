@@ -72,48 +72,60 @@ def bind(
     neighborhood = as_neighborhood(neighborhood)
     core = as_core(core)
     checks.duplicates(duplicates)
-    if is_collection(data):
-        raise TypeError(
-            "Only dbscan and cluster take a Dask collection. Call .compute() on it; executor= "
-            "still spreads the calls of a costly metric."
-        )
-    # The second test holds for a predicate that has a `metric` and leaves it to the data.
-    if key is None and getattr(neighborhood, "metric", "") is None and _is_table(data):
-        raise TypeError(
-            "A dict stands for its keys, but this one looks like a table. To cluster its rows, "
-            "pass pandas.DataFrame(data); to cluster its values, key=data.get; and to cluster "
-            "its keys, list(data)."
-        )
+    _refuse_mistaken_data(data, neighborhood, key)
     with run.step("bind"):
         one_way = directed or priority is not None
         recipe, keys = Recipe.bound(
             data, neighborhood, key, by, border, run, directed=one_way, where=where
         )
         data = recipe.data
-        parts = recipe.operands()
         if not one_way:
             _refuse_one_way(recipe, where)
         recipe.directed = directed
         recipe.priority = None if priority is None else _read_priority(priority, data)
         recipe.constraints = _read_constraints(must_link, cannot_link, recipe)
+
         weights = None if weights is None else read_weights(weights, data)
         core, core_weights = _with_weights_read(core, data)
         recipe.core = core
-        values = keys if where is None else data  # `where` sees the whole objects.
+        heaviness = core_weights if weights is None else weights
+
+        parts = recipe.operands()
         counted = None
         if duplicates == "once":
+            values = keys if where is None else data  # `where` sees the whole objects.
             listed = [array for operand in recipe.predicates for array in operand.listed_values()]
             counted = one_of_each(parts, values, weights, listed)
-        groups = [] if recipe.by is None else [recipe.parts[recipe.predicates.index(recipe.by)]]
+        groups = [] if recipe.by is None else [_same_group(recipe)]
         call = Call(data, weights, keys, recipe.parts, groups, counted, run)
         cores = bind_cores(core, parts[0], call)
-        heaviness = core_weights if weights is None else weights
         return Bound(data, both(parts), cores, weights, counted, recipe, heaviness, keys)
 
 
 def at_least(min_samples: Any, weights: Any) -> CorePredicate:
     """The core predicate that `min_samples` stands for."""
     return MinPoints(min_samples) if weights is None else MinWeight(min_samples)
+
+
+def _refuse_mistaken_data(data: Any, neighborhood: Any, key: Key | None) -> None:
+    if is_collection(data):
+        raise TypeError(
+            "Only dbscan and cluster take a Dask collection. Call .compute() on it; executor= "
+            "still spreads the calls of a costly metric."
+        )
+    leaves_metric_to_data = hasattr(neighborhood, "metric") and neighborhood.metric is None
+    if key is None and leaves_metric_to_data and _is_table(data):
+        raise TypeError(
+            "A dict stands for its keys, but this one looks like a table. To cluster its rows, "
+            "pass pandas.DataFrame(data); to cluster its values, key=data.get; and to cluster "
+            "its keys, list(data)."
+        )
+
+
+def _same_group(recipe: Recipe) -> Neighborhoods:
+    """The bound relation of `by=`. Each of the recipe's `predicates` has one of its `parts`."""
+    assert recipe.by is not None
+    return recipe.parts[recipe.predicates.index(recipe.by)]
 
 
 def _is_table(data: Any) -> bool:
@@ -168,8 +180,7 @@ def _read_constraints(must_link: Any, cannot_link: Any, recipe: Recipe) -> Const
         return None
     constraints.check(data.n, data.show)
     if recipe.by is not None:
-        groups = recipe.parts[recipe.predicates.index(recipe.by)]
-        crossing = constraints.must_link[~groups.test(*constraints.must_link.T)]
+        crossing = constraints.must_link[~_same_group(recipe).test(*constraints.must_link.T)]
         if len(crossing):
             a, b = map(data.show, crossing[0])
             raise ValueError(
@@ -192,7 +203,7 @@ def read_pairs(name: str, spec: Any, n: int) -> Rows:
     try:
         pairs = np.array(spec if hasattr(spec, "__array__") else list(map(tuple, spec)))
     except (TypeError, ValueError):
-        pairs = np.array(None)
+        pairs = np.array(None)  # Its shape is refused below.
     if pairs.ndim and not len(pairs):
         return np.empty((0, 2), np.intp)
     if pairs.shape[1:] != (2,) or pairs.dtype.kind not in "iu":

@@ -34,12 +34,8 @@ def most_stable_radius(tree: Dendrogram, rows: Floats, max_eps: float) -> float:
     value of an earlier leaf.
     """
     n = len(rows)
-    formed = np.concatenate([np.zeros(n), tree.height[n:]])
-    finite = formed[formed < np.inf]
-    radii = np.unique(finite)
-    # Components that never merge live on until max_eps, or at most twice the last merge's radius.
-    if len(finite) < len(formed):
-        radii = np.unique(np.append(radii, min(max_eps, 2 * float(radii[-1]), LARGEST)))
+    formed = np.concatenate([np.zeros(n), tree.height[n:]])  # The n leaves form at the radius 0.
+    radii = _candidate_radii(formed, max_eps)
     # These are positions in `radii`, for each node of the tree.
     birth = np.minimum(np.searchsorted(radii, formed), len(radii) - 1)
     death = birth[tree.parent]  # A component ends where its parent forms.
@@ -57,7 +53,7 @@ def most_stable_radius(tree: Dendrogram, rows: Floats, max_eps: float) -> float:
         return np.maximum.accumulate(peak)
 
     sizes = _component_sums(tree, rows)
-    values = _component_sums(tree, np.sign(rows))
+    n_values = _component_sums(tree, np.sign(rows))
     heights = magnified(radii)  # Tiny radii are scaled up, so that products do not underflow.
     spans = heights[death] - heights[birth]
     stability = total(np.where(sizes > 1, sizes, _LONE_ROW * sizes) * spans)
@@ -67,14 +63,24 @@ def most_stable_radius(tree: Dendrogram, rows: Floats, max_eps: float) -> float:
     score = stability * (1 - _CHAIN_PENALTY * np.minimum(chained, 1))
 
     has_most_rows = sizes > _LARGEST_SHARE * sizes[-1]
-    has_most_values = values > max(_LARGEST_SHARE * values[-1], _FEW_VALUES)
+    has_most_values = n_values > max(_LARGEST_SHARE * n_values[-1], _FEW_VALUES)
     first_ruled_out = birth[has_most_rows & has_most_values].min(initial=len(radii))
     score[first_ruled_out:] = 0
     is_best = score >= (1 - _SCORE_ROUNDING) * score.max()
     return float(radii[np.argmax(is_best)])
 
 
+def _candidate_radii(formed: Floats, max_eps: float) -> Floats:
+    """The distinct radii at which components form, in ascending order."""
+    radii = np.unique(formed[formed < np.inf])
+    if np.isfinite(formed).all():
+        return radii
+    # Components that never merge live on until max_eps, or at most twice the last merge's radius.
+    return np.unique(np.append(radii, min(max_eps, 2 * float(radii[-1]), LARGEST)))
+
+
 def _component_sums(tree: Dendrogram, by_leaf: Floats) -> Floats:
+    """For each node of the tree, the sum over its leaves. The root is the last node."""
     by_node = np.zeros(len(tree.parent))
     by_node[: len(by_leaf)] = by_leaf
     return subtree_sums(tree.parent, by_node, math.inf)

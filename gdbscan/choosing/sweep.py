@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Array, Floats
+from gdbscan.arrays import Array, Floats, Rows
 from gdbscan.binding import bind, core_or_count
 from gdbscan.choosing.radii import cluster_at_radii
 from gdbscan.choosing.validity import dimension, validity
@@ -156,13 +156,7 @@ def sweep(
         exact_radii = np.array([balls.space.radius(eps) for eps in radii])
         rows = []
         for labels, _ in cluster_at_radii(exact_radii, bound, border, run):
-            counts = np.bincount(labels + 1, minlength=1)
-            sizes = counts[1:]
-            largest = sizes.max(initial=0) / max(data.n, 1)
-            row = {"n_clusters": len(sizes), "noise": counts[0], "largest": largest}
-            if known:
-                scores = known.scores(labels)
-                row |= {name: scores[name] for name in ("ari", "pair_f")}
+            row = _summary(labels, known)
             if dbcv:
                 row["dbcv"] = validity(balls.space, labels, dim, run)
             rows.append(row)
@@ -170,6 +164,18 @@ def sweep(
         rows.reverse()  # The highest similarity was the smallest radius.
     columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
     return Sweep({parameter: values, **columns}, data.n, run.stats())
+
+
+def _summary(labels: Rows, truth: Truth | None) -> dict[str, float]:
+    """The cells of the table that follow from the labels alone."""
+    counts = np.bincount(labels + 1, minlength=1)  # Noise has the label -1, and so comes first.
+    sizes = counts[1:]
+    largest = sizes.max(initial=0) / max(len(labels), 1)
+    row = {"n_clusters": len(sizes), "noise": counts[0], "largest": largest}
+    if truth:
+        scores = truth.scores(labels)
+        row |= {name: scores[name] for name in ("ari", "pair_f")}
+    return row
 
 
 def _read_values(values: Any, name: str, one: str, example: list[float]) -> Floats:

@@ -126,11 +126,15 @@ def validity(space: Space, labels: Rows, dim: float, run: Run) -> float:
             is_internal, sparseness[cluster] = _internal_nodes_and_sparseness(tree)
             cluster_of_internal[rows[is_internal]] = cluster
         separation = _separations(space, cluster_of_internal, core, len(clusters), run)
-    # This is (separation - sparseness) / max(separation, sparseness), safe for 0 and infinity.
+    sizes = [len(rows) for rows in clusters]
+    return float(_cluster_scores(separation, sparseness) @ sizes / space.n)
+
+
+def _cluster_scores(separation: Floats, sparseness: Floats) -> Floats:
+    """(separation - sparseness) / max(separation, sparseness), made safe for 0 and infinity."""
     low, high = np.sort([separation, sparseness], axis=0)
     ratio = np.divide(low, high, np.ones(len(low)), where=low < high)
-    scores = np.where(separation > sparseness, 1 - ratio, ratio - 1)
-    return float(scores @ list(map(len, clusters)) / space.n)
+    return np.where(separation > sparseness, 1 - ratio, ratio - 1)
 
 
 def _separations(space: Space, clusters: Rows, core: Floats, count: int, run: Run) -> Floats:
@@ -205,4 +209,6 @@ def _internal_nodes_and_sparseness(tree: Pairs) -> tuple[Mask, float]:
     is_internal = np.bincount(np.append(tree.p, tree.q)) > 1
     internal_edges = tree.where(is_internal[tree.p] & is_internal[tree.q])
     sparseness = internal_edges.longest if internal_edges.size else tree.longest
-    return is_internal if is_internal.any() else ~is_internal, sparseness
+    if not is_internal.any():
+        is_internal[:] = True
+    return is_internal, sparseness

@@ -99,12 +99,7 @@ def graph(
     >>> barbell = nx.barbell_graph(4, 1)
     >>> ax = gd.plot.graph(barbell, gd.scan(barbell, 0.7))
     """
-    import networkx
-
-    if is_sparse(graph):
-        graph = networkx.from_scipy_sparse_array(graph)
-    if not is_graph(graph):
-        graph = Data(graph, expects_graph=True).graph.to_networkx()
+    graph = _as_networkx(graph)
     row_of = {node: row for row, node in enumerate(graph)}
     if isinstance(labels, Communities):  # `scan` tells hubs, between clusters, from outliers.
         is_hub, noise_name = labels.hubs, "outlier"
@@ -122,24 +117,12 @@ def graph(
     ax = axes(ax)
     colors = palette(labels)
     _draw_edges(ax, xy[ends], edge_labels, colors)
-    area = np.clip(6000 / (len(xy) + 1), 2, 90)  # More nodes get smaller markers.
-    is_member = labels != NOISE
-
-    def draw_nodes(rows: Mask, scale: float, marker: str, color: Any, name: str | None) -> None:
-        if rows.any():
-            style: Any = {"marker": marker, "label": name, "linewidth": 0, "zorder": 2}
-            ax.scatter(xy[rows, 0], xy[rows, 1], scale * area, color, **style)
-
-    draw_nodes(~is_member & ~is_hub, _NOISE_AREA, "o", [GREY], noise_name)
-    draw_nodes(is_hub, _HUB_AREA, "*", "black", "hub")
-    draw_nodes(is_member, 1, "o", colors[labels[is_member]], None)
+    _draw_nodes(ax, xy, labels, colors, is_hub, noise_name)
     is_named = _named_nodes(xy, is_hub)
     offset: Any = {"xytext": (5, 4), "textcoords": "offset points", "fontsize": "small"}
     for node, row in row_of.items():
         if is_named[row]:
             ax.annotate(caption(node, 20), xy[row], **offset, **PLAIN)
-    if not is_member.all():
-        legend_below(ax, ax.get_legend_handles_labels()[0], gap=0, scale=max(1, np.sqrt(40 / area)))
     ax.set_axis_off()
     return ax
 
@@ -210,6 +193,33 @@ def _plane(data: Data) -> tuple[Floats, list[str]]:
     directions = np.linalg.svd(sample, full_matrices=False)[2]
     second = 1 if len(directions) > 1 else 0  # A single row has only one direction.
     return cells @ directions[[0, second]].T, ["component 1", "component 2"]
+
+
+def _as_networkx(graph: Any) -> Any:
+    import networkx
+
+    if is_sparse(graph):
+        return networkx.from_scipy_sparse_array(graph)
+    return graph if is_graph(graph) else Data(graph, expects_graph=True).graph.to_networkx()
+
+
+def _draw_nodes(
+    ax: Axes, xy: Floats, labels: Rows, colors: Floats, is_hub: Mask, noise_name: str
+) -> None:
+    """Draw noise, hubs and the members of clusters, with a legend for the first two."""
+    area = np.clip(6000 / (len(xy) + 1), 2, 90)  # More nodes get smaller markers.
+    is_member = labels != NOISE
+
+    def draw(rows: Mask, scale: float, marker: str, color: Any, name: str | None) -> None:
+        if rows.any():
+            style: Any = {"marker": marker, "label": name, "linewidth": 0, "zorder": 2}
+            ax.scatter(xy[rows, 0], xy[rows, 1], scale * area, color, **style)
+
+    draw(~is_member & ~is_hub, _NOISE_AREA, "o", [GREY], noise_name)
+    draw(is_hub, _HUB_AREA, "*", "black", "hub")
+    draw(is_member, 1, "o", colors[labels[is_member]], None)
+    if not is_member.all():
+        legend_below(ax, ax.get_legend_handles_labels()[0], gap=0, scale=max(1, np.sqrt(40 / area)))
 
 
 def _draw_edges(ax: Axes, segments: Floats, labels: Rows, colors: Floats) -> None:

@@ -15,7 +15,7 @@ from gdbscan.engine.gdbscan import NOISE
 from gdbscan.hierarchy.condensed import ROOT, CondensedTree
 from gdbscan.hierarchy.hdbscan import Hierarchy, Selection
 from gdbscan.hierarchy.optics import Ordering, Valleys
-from gdbscan.plot.canvas import GREY, Axes, axes, expect, legend_below, palette
+from gdbscan.plot.canvas import Axes, axes, expect, legend_below, palette
 from gdbscan.results.scores import read_labels
 
 # The legend and colour of each score of a sweep.
@@ -236,22 +236,16 @@ def condensed_tree(selection: Selection | Hierarchy, ax: Axes | None = None) -> 
     top = 1.3 / lambdas.min()
     bottom = 0.9 / lambdas.max()
 
-    # A cluster's own rows are in none of its children. Each leaves it at the lambda `exit`, between
-    # the cluster's `birth` and its `death`, where it splits or vanishes.
-    own_rows = Groups(scores.tree.last_cluster, len(scores.birth))
+    own_rows = Groups(scores.tree.last_cluster, len(scores.birth))  # They are in no child cluster.
     widths, centres = _layout(scores.tree, own_rows.sizes)
     outlines = []
     for cluster in range(len(own_rows)):
+        # Each own row leaves at the lambda `exit`. At its `death` the cluster splits or vanishes.
         exits = np.sort(scores.exit[own_rows[cluster]])
         events = np.concatenate([[scores.birth[cluster]], exits, [scores.death[cluster]]])
         radii = 1 / np.maximum(events, 1 / top)
         outlines.append(_outline(radii, widths[cluster], centres[cluster]))
-
-    labels = np.full(len(own_rows), NOISE)
-    labels[selection.selected] = np.arange(selection.n_clusters)
-    for cluster, parent in enumerate(scores.tree.parent.tolist()):
-        labels[cluster] = max(labels[cluster], labels[parent])  # Descendants share the colour.
-    colors = np.where(labels[:, None] != NOISE, palette(selection.labels)[labels], GREY)
+    colors = palette(selection.labels)[_inherited_labels(selection)]
     edge = 0.7 if len(outlines) < _MAX_OUTLINED else 0
     ax.add_collection(PolyCollection(outlines, facecolor=colors, edgecolor="white", linewidth=edge))
 
@@ -262,6 +256,16 @@ def condensed_tree(selection: Selection | Hierarchy, ax: Axes | None = None) -> 
     ax.yaxis.set_major_formatter("{x:g}")
     ax.yaxis.set_minor_formatter("")
     return ax
+
+
+def _inherited_labels(selection: Selection) -> Rows:
+    """For each cluster, the label of the selected one that it is or lies in, or NOISE."""
+    parents = selection.stabilities.tree.parent
+    labels = np.full(len(parents), NOISE)
+    labels[selection.selected] = np.arange(selection.n_clusters)
+    for cluster, parent in enumerate(parents.tolist()):  # Parents come first.
+        labels[cluster] = max(labels[cluster], labels[parent])
+    return labels
 
 
 def _layout(tree: CondensedTree, n_own_rows: Rows) -> tuple[Rows, Floats]:

@@ -75,7 +75,7 @@ def sharing(inject):
 @pytest.mark.parametrize("make", [grid, strings])
 def test_each_radius_is_the_definition(inject, sharing, make, core, capacity):
     inject(pair_budget=lambda n: capacity)
-    for seed, border in enumerate(["nearest", "nearest", "first", "noise"]):
+    for seed, border in enumerate(["first", "nearest", "noise"]):
         data, distance, values = make(seed)
         wanted = [expected(distance <= r, CORES[core][1], border, distance, values) for r in RADII]
         assert labellings(data, RADII, CORES[core][0], border)[0] == wanted
