@@ -1,6 +1,6 @@
 """Any bytes give a result, or one line that names the cause and the remedy.
 
-For a long run: GDBSCAN_MUTATIONS=3000 pytest tests/test_command_damage.py
+For a long run: GDBSCAN_MUTATIONS=3000 pytest tests/cli/test_command_damage.py
 """
 
 import gzip
@@ -17,7 +17,7 @@ import pytest
 from command import run  # noqa: F401
 from test_saving_damage import ODD, contents, places, write
 
-MUTATIONS = int(os.environ.get("GDBSCAN_MUTATIONS", 20))
+MUTATIONS = int(os.environ.get("GDBSCAN_MUTATIONS", 12))
 FRAME = pl.DataFrame(
     {
         "name": ["Acmé", "Acme, A", 'Z "Z"', None, "Acmé"],

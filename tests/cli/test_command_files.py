@@ -497,7 +497,8 @@ def test_a_full_disk_leaves_the_old_file(run, option):
         done = run(line)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    gc.collect()  # openpyxl's abandoned writer flushes when it is collected, which needs room.
+    if path.suffix == ".xlsx":
+        gc.collect()  # openpyxl's abandoned writer flushes when it is collected, which needs room.
     assert done.status == 1 and done.err.startswith(f"Error: {path}: File too large.")
     assert path.read_bytes() == old and os.listdir() == [path.name]
 
@@ -527,11 +528,12 @@ def test_standard_streams_in_an_ascii_locale():
     assert done.stderr.startswith(b"2 rows in 1 cluster") and b"\r" not in done.stderr
 
 
-def test_redirected_input_is_not_replaced(tmp_path):
-    (path := tmp_path / "in.txt").write_text("a\n")
+def test_redirected_input_is_not_replaced(run, monkeypatch):
+    (path := Path("in.txt")).write_text("a\n")
     with path.open() as file:
-        done = process("-", "-o", path, stdin=file)
-    assert done.returncode == 1 and path.read_text() == "a\n"
+        monkeypatch.setattr(sys, "stdin", file)
+        done = run("cluster - --eps 0 -o in.txt")
+    assert done.status == 1 and "is the input file" in done.err and path.read_text() == "a\n"
 
 
 def test_a_closed_pipe_is_quiet():

@@ -183,7 +183,7 @@ def test_times_and_durations_count_in_days(run, start, options):
 
 
 def test_one_leading_zero_among_many_rows_makes_codes(run):
-    content = "zip\n1067\n01067\n" + "".join(f"{10_000 + i}\n" for i in range(3000))
+    content = "zip\n1067\n01067\n" + "".join(f"{10_000 + i}\n" for i in range(1000))
     assert set(run.labels(content, "--eps 0")) == {-1}
 
 

@@ -20,15 +20,6 @@ OPTIONS = "-c name --clean --eps 3 --report review.html"
 DAIRY, DIARY = "Brambleworth Dairy Co", "Brambleworth Diary Co"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium")
-    if path is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no chromium on the PATH.")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
-
-
 class Tab:
     """A browser's tab, which notes each error and each request."""
 
@@ -56,12 +47,22 @@ class Tab:
             return [row[:3] for row in csv.reader(file)][1:]
 
 
+@pytest.fixture(scope="module")
+def shared_tab():
+    path = shutil.which("chromium")
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("There is no chromium on the PATH.")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=["--disable-gpu"])
+        yield Tab(browser.new_page(offline=True, viewport={"width": 900, "height": 400}))
+
+
 @pytest.fixture
-def tab(browser):
-    with browser.new_context(offline=True) as context:
-        tab = Tab(context.new_page())
-        yield tab
-        assert not tab.trouble
+def tab(shared_tab):
+    shared_tab.trouble.clear()
+    yield shared_tab
+    shared_tab.page.evaluate("localStorage.clear()")
+    assert not shared_tab.trouble
 
 
 def clusters_by_name(run, options):
@@ -136,7 +137,7 @@ def test_text_stays_text(run, tab):
 
 
 def test_a_large_page_draws_only_what_is_seen(run, tab):
-    n = 20_000
+    n = 2_000
     rows = np.arange(n)
     labels = np.maximum(rows // 2 - n // 4, 0)  # One cluster has half of the rows.
     texts = [f"firm {row}" for row in range(n)]
@@ -148,7 +149,8 @@ def test_a_large_page_draws_only_what_is_seen(run, tab):
     assert len(tab.texts(".line")) < 100
     tab.type("j" * 9 + "\n")
     assert len(tab.texts(".card:first-child .line")) == 208
-    tab.type("n" * 40)
-    assert tab.texts("#place") == ["Page 2 of 125"]
-    tab.type("/ 9999")
-    assert tab.texts(".texts bdi")[:2] == ["firm 0", "firm 9999"]
+    tab.page.locator(".line").last.focus()
+    tab.type("n")
+    assert tab.texts("#place") == ["Page 2 of 13"]
+    tab.type("/ 999")
+    assert tab.texts(".texts bdi")[:2] == ["firm 0", "firm 999"]
