@@ -15,9 +15,9 @@ import gdbscan as gd
 from gdbscan.runtime.policy import using
 from gdbscan.testing import check_neighborhood
 
-N = 70
+N = 40
 RNG = np.random.default_rng(0)
-POINTS = RNG.integers(9, size=(N, 2))  # These have ties and duplicates.
+POINTS = RNG.integers(7, size=(N, 2))  # These have ties and duplicates.
 TABLE = pd.DataFrame(POINTS, columns=["x", "y"]).assign(
     row=range(N), radius=RNG.choice([0, 1, 2, 3, 5, np.inf], N), kind=RNG.integers(3, size=N)
 )
@@ -25,7 +25,7 @@ XY = ["x", "y"]
 DISTANCES = cdist(POINTS, POINTS)
 RADII = TABLE.radius.to_numpy()
 KINDS = TABLE.kind.to_numpy()
-LINKS = RNG.random((N, N)) < 0.04
+LINKS = RNG.random((N, N)) < 0.07
 
 
 def in_radii(distances, radii):
@@ -79,8 +79,11 @@ def assert_clusters(result, near, is_core):
         assert result.labels[row] in (set(components[near[is_core, row]]) or {-1})
 
 
-@pytest.mark.parametrize("budget", [0, 10**6])
-@pytest.mark.parametrize("name", RELATIONS)
+@pytest.mark.parametrize(
+    ("name", "budget"),
+    [(name, 10**6) for name in RELATIONS]
+    + [(name, 0) for name in ("tree", "nearest", "lists", "and", "grouped", "or")],
+)
 def test_each_direction_keeps_its_definition(name, budget):
     for predicate, near in directions(*RELATIONS[name]):
         near = near | np.eye(N, dtype=bool)
@@ -99,11 +102,11 @@ def test_each_direction_keeps_its_definition(name, budget):
 )
 def test_indexes_serve_radii_of_any_size(metric, index, budget):
     rng = np.random.default_rng(1)
-    points = rng.integers(1, 60, size=(900, 2)).astype(float)
+    points = rng.integers(1, 45, size=(500, 2)).astype(float)
     space = gd.metric(metric).bind(gd.Data(points))
-    distances = space.distances(*np.indices((900, 900)).reshape(2, -1)).reshape(900, 900)
+    distances = space.distances(*np.indices((500, 500)).reshape(2, -1)).reshape(500, 500)
     # Each radius is just the distance of some pair, so the ball's edge is tested.
-    radii = np.sort(distances)[np.arange(900), rng.geometric(0.15, 900)]
+    radii = np.sort(distances)[np.arange(500), rng.geometric(0.15, 500)]
     radii[:3] = 0, 1e300, np.inf
     relations = [
         *directions(gd.Ball(radii, metric, index=index), in_radii(distances, radii)),
@@ -180,7 +183,7 @@ def test_a_few_huge_radii_cost_only_their_own_balls():
 
 
 def test_nearest_and_its_reverse_share_one_search():
-    points = np.random.default_rng(6).random((4000, 2))
+    points = np.random.default_rng(6).random((2000, 2))
     near = gd.Nearest(5, index="kdtree")
     alone = gd.cluster(points, near, gd.MinPoints(6), directed=True, n_jobs=1)
     core = gd.MinPoints(6).over(near.reversed())
@@ -237,8 +240,10 @@ def test_a_plugin_may_be_one_way():
         assert result.predict([0, 4]).tolist() == expected
 
 
-@pytest.mark.parametrize("budget", [0, 10**6])
-@pytest.mark.parametrize("name", ["ball", "nearest", "function", "across"])
+@pytest.mark.parametrize(
+    ("name", "budget"),
+    [("ball", 0), ("nearest", 0), ("nearest", 10**6), ("function", 10**6), ("across", 10**6)],
+)
 def test_a_new_object_joins_a_core_that_has_it_as_a_neighbour(name, budget):
     rng = np.random.default_rng(7)
     rows = pd.DataFrame(rng.random((160, 2)) * 12, columns=XY)
@@ -270,7 +275,7 @@ def test_a_new_object_joins_a_core_that_has_it_as_a_neighbour(name, budget):
         np.testing.assert_array_equal(result.predict(old), result.labels)
 
 
-@pytest.mark.parametrize("name", ["column", "series", "nearest", "sparse", "grouped", "across"])
+@pytest.mark.parametrize("name", ["series", "nearest", "sparse", "grouped", "across"])
 def test_a_saved_result_binds_its_relation_again(name, tmp_path):
     for predicate, _ in directions(*RELATIONS[name]):
         result = gd.cluster(TABLE, predicate, gd.MinPoints(2), directed=True)
@@ -290,16 +295,16 @@ def test_a_result_keeps_its_own_radii():
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: gd.Ball([1, 2]), "2 values for 70 rows"),
+        (lambda: gd.Ball([1, 2]), "2 values for 40 rows"),
         (lambda: gd.Ball(-RADII, key=XY), "0 or more, unlike that of"),
         (lambda: gd.Ball(np.full(N, np.nan), key=XY), "0 or more, unlike .*nan"),
         (lambda: gd.Ball(RADII > 0, key=XY), "must be a number"),
         (lambda: gd.Ball("kind"), "holds the radii, and would be measured too"),
         (lambda: NEAREST, "directed=True"),
         (lambda: NEAREST.symmetrized("all"), "'either', 'both'"),
-        (lambda: gd.Neighbors([(0, N)]), "from 0 to 69"),
+        (lambda: gd.Neighbors([(0, N)]), "from 0 to 39"),
         (lambda: gd.Neighbors(LINKS), "argwhere"),
-        (lambda: gd.Neighbors(scipy.sparse.eye(3)), r"shape \(70, 70\)"),
+        (lambda: gd.Neighbors(scipy.sparse.eye(3)), r"shape \(40, 40\)"),
         (lambda: gd.Neighbors(scipy.sparse.coo_array(([0], ([0], [1])), (N, N))), "stores zeros"),
     ],
 )

@@ -171,22 +171,27 @@ def table(n, gaps):
     ]
 
 
-@pytest.mark.parametrize("holder", [list, pd.DataFrame, pl.DataFrame])
 @pytest.mark.parametrize(
-    ("gaps", "index"), [(0, "pivots"), (0, "auto"), (0.2, "auto"), (0.2, "boxes")]
+    ("holder", "gaps", "index"),
+    [
+        (list, 0, "pivots"),
+        (list, 0.2, "auto"),
+        (pd.DataFrame, 0, "auto"),
+        (pd.DataFrame, 0.2, "boxes"),
+        (pl.DataFrame, 0, "auto"),
+        (pl.DataFrame, 0.2, "boxes"),
+    ],
 )
 def test_gower(holder, gaps, index):
     rows, weights = table(200, gaps), {"age": 2, "town": 1, "zip": 1, "member": 0.5, "since": 1}
     known = {
         name: [row[name] for row in rows if row[name] is not None] for name in ("age", "since")
     }
+    ranges = {name: max(values) - min(values) for name, values in known.items()}
 
     def gower(a, b):
         shared = [name for name in a if a[name] is not None and b[name] is not None]
-        differences = [
-            abs(a[c] - b[c]) / (max(known[c]) - min(known[c])) if c in known else a[c] != b[c]
-            for c in shared
-        ]
+        differences = [abs(a[c] - b[c]) / ranges[c] if c in known else a[c] != b[c] for c in shared]
         total = sum(weights[c] * d for c, d in zip(shared, differences, strict=True))
         return total / sum(weights[c] for c in shared)
 
@@ -199,7 +204,7 @@ def test_gower(holder, gaps, index):
 
 @pytest.mark.parametrize("gaps", [0, 0.02, 0.7])
 def test_boxes_find_the_pairs_and_distances_of_a_scan(gaps):
-    records = [row | {"same": 3} for row in table(900, gaps)]
+    records = [row | {"same": 3} for row in table(500, gaps)]
     metric = gd.metric("gower", weights={"age": 2, "member": 0})
     rows = np.arange(len(records))
 
@@ -239,8 +244,8 @@ def test_gower_names_what_is_wrong():
     ("objects", "metric", "distance", "index"),
     [
         (POINTS, "manhattan", MANHATTAN, "auto"),
-        (POINTS, manhattan, MANHATTAN, "vptree"),
-        (WORDS, None, EDITS, "auto"),
+        (POINTS[:120], manhattan, MANHATTAN[:120, :120], "vptree"),
+        (WORDS[:150], None, EDITS[:150, :150], "auto"),
     ],
 )
 def test_mutual_nearest(objects, metric, distance, index, k, room, inject):

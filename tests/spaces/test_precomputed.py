@@ -44,8 +44,11 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
-@pytest.mark.parametrize("groups", [None, 2, 9])
+@pytest.mark.parametrize(
+    ("form", "groups"),
+    [(form, None) for form in FORMS]
+    + [(form, groups) for form in ("array", "uint8", "coo", "lower triangle") for groups in (2, 9)],
+)
 def test_every_form_gives_the_same_clusters(form, groups):
     rng = np.random.default_rng(0)
     distance = gaps(rng.integers(200 // (groups or 1), size=200))

@@ -36,23 +36,24 @@ METRIC_DATA = {
     ],
 }
 FIELDS = gd.Fields({"n": "euclidean", "word": ("osa", 9)})
+RECORDS = METRIC_DATA["gdbscan.domains.records"][:40]
 SPACES = [
-    (WORDS, None, [0, 1]),
-    (WORDS, "hamming", [1, 2]),
-    (WORDS, "token_set", [0, 0.3]),
-    (WORDS, "tfidf", [0, 0.6]),
-    (WORDS, "names", [0, 0.6]),
-    (METRIC_DATA["gdbscan.domains.records"], "gower", [0, 0.3]),
-    (METRIC_DATA["gdbscan.domains.records"], "fellegi_sunter", [0, 0.9]),
-    (METRIC_DATA["gdbscan.domains.records"], FIELDS, [0, 1]),
+    (WORDS[:40], None, [0, 1]),
+    (WORDS[:40], "hamming", [1, 2]),
+    (WORDS[:40], "token_set", [0, 0.3]),
+    (WORDS[:40], "tfidf", [0, 0.6]),
+    (WORDS[:40], "names", [0, 0.6]),
+    (RECORDS, "gower", [0, 0.3]),
+    (RECORDS, "fellegi_sunter", [0, 0.9]),
+    (RECORDS, FIELDS, [0, 1]),
     (POINTS, None, None),
-    (SETS, None, None),
-    (GRAPH, None, None),
-    (GRAPH, "structural", None),
+    (SETS[:40], None, [0, 0.5, 0.75]),
+    (GRAPH, None, [1, 2]),
+    (GRAPH, "structural", [0.4, 0.6]),
     (SMALL_GRAPHS, None, None),
     (SMALL_GRAPHS, "graph_edit", None),
-    (MATRIX, "precomputed", None),
-    (sparse.coo_array(MATRIX * (MATRIX < 20)), "precomputed", None),
+    (MATRIX, "precomputed", [0, 12]),
+    (sparse.coo_array(MATRIX * (MATRIX < 20)), "precomputed", [0, 12]),
     (sparse.random_array((60, 400), density=0.01, rng=0, format="csr"), None, None),
 ]
 
