@@ -92,13 +92,12 @@ class _Both(_Combined):
     def __init__(self, parts: list[Neighborhoods]) -> None:
         super().__init__(parts)
         self._guards = [part for part in parts if not part.calls_function]
-        self._guards_first = self._guards + [part for part in parts if part.calls_function]
-        self._may_propose = self._guards or parts
+        self._functions = [part for part in parts if part.calls_function]
+        self._may_propose = self._guards or self._functions
 
     def prepare(self) -> None:
         self._proposer = min(self._may_propose, key=lambda part: part.effort())
         self._proposer.prepare()
-        self._filters = [part for part in self._guards_first if part is not self._proposer]
         self.threads &= self._proposer.threads
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
@@ -114,7 +113,7 @@ class _Both(_Combined):
                 yield self._filtered(pairs.flipped())
 
     def test(self, p: Rows, q: Rows) -> Mask:
-        return _all_hold(self._guards_first, p, q)
+        return _all_hold(self._guards + self._functions, p, q)
 
     def effort(self) -> float:
         return min(part.effort() for part in self._may_propose)
@@ -140,7 +139,8 @@ class _Both(_Combined):
 
     def _filtered(self, pairs: Pairs) -> Pairs:
         """The proposed pairs that pass. They keep distances only if the proposer defines those."""
-        pairs = pairs.where(_all_hold(self._filters, pairs.p, pairs.q))
+        filters = [part for part in self._guards + self._functions if part is not self._proposer]
+        pairs = pairs.where(_all_hold(filters, pairs.p, pairs.q))
         return pairs if self._proposer is self._with_distances else Pairs(pairs.p, pairs.q)
 
 

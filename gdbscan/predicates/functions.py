@@ -123,12 +123,24 @@ class _OneWayPairs(_PassingPairs):
 class _TruthFunction(DistanceFunction):
     """The distance is 0 where the test is true, and 1 where it is false."""
 
+    returns_distances = False
+
     def __init__(self, where: Where, data: Data) -> None:
         super().__init__(where.fn, data, data, where.batch)
         self._symmetrize = where.symmetrize
         self._returns_counts = False  # True once its numbers have been accepted as truth values.
 
+    def asymmetry(self, a: int, b: int, there: float, back: float) -> str:
+        """The message for two rows whose answer depends on the direction."""
+        return (
+            f"The neighbourhood is not symmetric: it is {there == 0} for "
+            + self.show(a, b)
+            + f", but {back == 0} the other way round. "
+            "Use Where(fn, symmetrize='either') or 'both', or pass directed=True to cluster."
+        )
+
     def _evaluate(self, a: Rows, b: Rows, cutoff: float, calls: CallCounter) -> Floats:
+        """The step of `distances` that calls the user's function."""
         holds = self._holds(a, b, calls)
         if self._symmetrize:
             undecided = np.flatnonzero(holds if self._symmetrize == "both" else ~holds)
@@ -186,21 +198,6 @@ class _TruthSpace(FunctionSpace):
         """Ask these pairs the other way round, and raise if an answer differs."""
         if not self._is_symmetrized:
             super().confirm(pairs, eps)
-
-    def _asymmetry(self, a: str, b: str, there: float, back: float) -> str:
-        """The message that `confirm` raises."""
-        return (
-            f"The neighbourhood is not symmetric: it is {there == 0} for "
-            + a
-            + " and "
-            + b
-            + f", but {back == 0} the other way round. "
-            "Use Where(fn, symmetrize='either') or 'both', "
-            "or pass directed=True to cluster."
-        )
-
-    def _refuse_similarity(self, pairs: Pairs) -> None:
-        """`spot_check` refuses none here: a test may well be true of an object and itself."""
 
 
 class _OneWayTruthSpace(_TruthSpace):

@@ -159,9 +159,12 @@ class Different(Neighborhood):
 
 def with_own_values(predicate: Neighborhood, data: Data, name: str = _VALUES) -> Neighborhood:
     """The predicate, with its own copy of any values for each row. Messages call them `name`."""
+    if not isinstance(predicate, Same):
+        return predicate.snapshot(data)
+    # `Given` would lose what a subclass overrides.
     if type(predicate) is Same and lists_values(predicate.key, data):
         return Given(data.column(name, predicate.key).values)
-    return predicate if isinstance(predicate, Same) else predicate.snapshot(data)
+    return predicate
 
 
 def lists_values(key: Any, data: Data) -> bool:

@@ -5,6 +5,7 @@ distance at all. An index that trusted a false one would lose neighbours in sile
 `shell` give indexes the bounds that they may prune by, with the same margin.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -90,17 +91,30 @@ def spot_check_triangles(space: Space) -> None:
         check_triangles(space.show, rows[i], rows[j], rows, matrix[i], matrix[j])
 
 
-def first_asymmetric(there: Floats, back: Floats, eps: float) -> int | None:
-    """The first pair whose two directions differ, of those that are within eps either way."""
-    if not (there != back).any():
-        return None
+def check_symmetry(
+    function: DistanceFunction, pairs: Pairs, eps: float, calls: CallCounter
+) -> None:
+    """Raise if a measured pair differs the other way round, and is within eps either way."""
+    a, b, there = pairs.p, pairs.q, np.asarray(pairs.distance)
+    back = function.distances(b, a, math.inf, calls)
+    if (there == back).all():
+        return
     differs = ~np.isclose(there, back, rtol=ROUNDING, atol=_slack(eps))
-    return _first(differs & (np.minimum(there, back) <= eps))
+    i = _first(differs & (np.minimum(there, back) <= eps))
+    if i is not None:
+        raise ValueError(function.asymmetry(a[i], b[i], there[i], back[i]))
 
 
-def first_exceeding(bounds: Floats, distances: Floats, eps: float) -> int | None:
-    """The first pair whose lower bound exceeds its distance."""
-    return _first(bounds > distances * (1 + ROUNDING) + _slack(eps))
+def check_bounds(function: DistanceFunction, pairs: Pairs, bounds: Floats, eps: float) -> None:
+    """Raise if the lower bound of a measured pair exceeds its distance."""
+    distance = np.asarray(pairs.distance)
+    i = _first(bounds > distance * (1 + ROUNDING) + _slack(eps))
+    if i is not None:
+        raise ValueError(
+            f"lower_bound gives {bounds[i]} for "
+            + function.show(pairs.p[i], pairs.q[i])
+            + f", which are only {distance[i]} apart. It must never exceed the distance."
+        )
 
 
 def _slack(eps: float) -> float:

@@ -44,6 +44,9 @@ class DistanceFunction:
         A cheap function that never exceeds `fn`.
     """
 
+    returns_distances = True
+    """False for the test of `Where`, which is then not suspected of being a similarity."""
+
     def __init__(
         self,
         fn: Callable[..., Any],
@@ -137,6 +140,16 @@ class DistanceFunction:
     def show(self, a: int, b: int) -> str:
         """Two rows, for a message."""
         return self.data.show(a) + " and " + self.data.show(b)
+
+    def asymmetry(self, a: int, b: int, there: float, back: float) -> str:
+        """The message for two rows whose distance depends on the direction."""
+        return (
+            f"The metric is not symmetric: it gives {there} from "
+            + self.data.show(a)
+            + " to "
+            + self.data.show(b)
+            + f", but {back} back. Make it so, for example by taking the larger of the two."
+        )
 
     @property
     def pairs_to_time(self) -> int:

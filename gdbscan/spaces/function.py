@@ -170,11 +170,15 @@ class FunctionSpace(Space):
         distance = np.zeros(len(p))
         asked = np.flatnonzero(p != q)
         if self._has_bound and cutoff < math.inf:
-            bounded = self._bounded(p[asked], q[asked])
-            distance[asked] = bounded.distance
-            is_near = np.asarray(bounded.distance) <= claims.widened(cutoff)
-            if self._findings.misses_measured < _SPOT_CHECKS:
-                self._check_nearest_miss(bounded.where(~is_near), cutoff)
+            bounds = self._bounds(p[asked], q[asked])
+            is_near = bounds <= claims.widened(cutoff)
+            distance[asked] = bounds
+            if self._findings.misses_measured < _SPOT_CHECKS and not is_near.all():
+                # A random pair would be too far apart to show a wrong bound, unlike the least miss.
+                self._findings.misses_measured += 1
+                misses = asked[~is_near]
+                least = misses[[distance[misses].argmin()]]
+                self._check_misses(p[least], q[least], distance[least], cutoff)
             asked = asked[is_near]
         distance[asked] = self._ask(p[asked], q[asked], cutoff)
         return distance
@@ -208,16 +212,15 @@ class FunctionSpace(Space):
         i, j = np.divmod(near, len(others))
         return Pairs(rows[i], others[j], distance[near])
 
-    def _ask(self, p: Rows, q: Rows, cutoff: float = math.inf) -> Floats:
+    def _ask(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         a, b = self._oriented(p, q)
         return self.function.distances(a, b, cutoff, self.calls)
 
-    def _bounded(self, p: Rows, q: Rows) -> Pairs:
-        """These pairs, with their lower bounds as `distance`."""
+    def _bounds(self, p: Rows, q: Rows) -> Floats:
         if self.lower_bound is None:
-            return Pairs(p, q, self.function.bounds(*self._oriented(p, q)))
+            return self.function.bounds(*self._oriented(p, q))
         # No index finds a pair whose bound is NaN, so that counts as infinity.
-        return Pairs(p, q, np.fmin(self.lower_bound.distances(p, q), np.inf))
+        return np.fmin(self.lower_bound.distances(p, q), np.inf)
 
     def _oriented(self, p: Rows, q: Rows) -> tuple[Rows, Rows]:
         """The data's rows for these pairs, with each pair always in the same direction.
@@ -302,26 +305,11 @@ class FunctionSpace(Space):
     def confirm(self, pairs: Pairs, eps: float) -> None:
         """Raise if these measured pairs differ the other way round, or are below their bound."""
         p, q, there = pairs.where(pairs.p != pairs.q)
-        assert there is not None
         a, b = self._oriented(p, q)
-        back = self.function.distances(b, a, math.inf, self.calls)
-        i = claims.first_asymmetric(there, back, eps)
-        if i is not None:
-            show = self.function.data.show
-            raise ValueError(self._asymmetry(show(a[i]), show(b[i]), there[i], back[i]))
+        oriented = Pairs(a, b, there)
+        claims.check_symmetry(self.function, oriented, eps, self.calls)
         if self._has_bound:
-            self._check_bounds(self._bounded(p, q), there, eps)
-
-    def _asymmetry(self, a: str, b: str, there: float, back: float) -> str:
-        """The message for two objects whose distance depends on the direction."""
-        return (
-            f"The metric is not symmetric: it gives {there} from "
-            + a
-            + " to "
-            + b
-            + f", but {back} back. "
-            "Make it so, for example by taking the larger of the two."
-        )
+            claims.check_bounds(self.function, oriented, self._bounds(p, q), eps)
 
     def _spot_check_pairs(self, p: Rows, q: Rows, eps: float) -> None:
         """Test on these pairs that the function is a symmetric distance, and heeds its cutoff."""
@@ -331,40 +319,25 @@ class FunctionSpace(Space):
             return
         pairs = Pairs(p, q, self.distances(p, q))
         self.confirm(pairs, eps)
-        self._refuse_similarity(pairs)
+        if self.function.returns_distances:
+            claims.refuse_similarity(self.function, pairs.renumbered(self._data_rows), self.calls)
         if self.function.takes_cutoff:
             claims.spot_check_cutoff(self, pairs, eps)
         self._findings.passed_on_pairs = True
 
-    def _refuse_similarity(self, pairs: Pairs) -> None:
-        claims.refuse_similarity(self.function, pairs.renumbered(self._data_rows), self.calls)
-
-    def _check_nearest_miss(self, misses: Pairs, cutoff: float) -> None:
-        """Measure the least of these bounds. A random pair would be too far to show a wrong one."""
-        if misses.size:
-            self._findings.misses_measured += 1
-            nearest = misses.where(np.array([np.asarray(misses.distance).argmin()]))
-            self._check_bounds(nearest, self._ask(nearest.p, nearest.q), cutoff)
-
     def _spot_check_near_misses(self, eps: float) -> None:
         """Measure pairs that the lower bound only just rules out, which an index never shows."""
         rows = sample(self.n, _SCANNED_ROWS)
-        scanned = self._bounded(np.repeat(rows, self.n), np.tile(np.arange(self.n), len(rows)))
-        bounds = np.asarray(scanned.distance)
+        p, q = np.repeat(rows, self.n), np.tile(np.arange(self.n), len(rows))
+        bounds = self._bounds(p, q)
         misses = np.flatnonzero(bounds > claims.widened(eps))
-        nearest = scanned.where(misses[np.argsort(bounds[misses], kind="stable")[:_SPOT_CHECKS]])
-        self._check_bounds(nearest, self._ask(nearest.p, nearest.q), eps)
+        nearest = misses[np.argsort(bounds[misses], kind="stable")[:_SPOT_CHECKS]]
+        self._check_misses(p[nearest], q[nearest], bounds[nearest], eps)
 
-    def _check_bounds(self, bounded: Pairs, distance: Floats, eps: float) -> None:
-        bounds = np.asarray(bounded.distance)
-        i = claims.first_exceeding(bounds, distance, eps)
-        if i is not None:
-            a, b = self._oriented(bounded.p, bounded.q)
-            raise ValueError(
-                f"lower_bound gives {bounds[i]} for "
-                + self.function.show(a[i], b[i])
-                + f", which are only {distance[i]} apart. It must never exceed the distance."
-            )
+    def _check_misses(self, p: Rows, q: Rows, bounds: Floats, eps: float) -> None:
+        """Measure pairs that these bounds have ruled out, and raise if a bound is too high."""
+        measured = Pairs(*self._oriented(p, q), self._ask(p, q, math.inf))
+        claims.check_bounds(self.function, measured, bounds, eps)
 
 
 @jitable

@@ -194,16 +194,18 @@ def stored_entries(matrix: Any) -> Any:
             "A zero in this BSR matrix may be a distance, or may only fill up its block. Pass "
             "matrix.tocsr(), after its eliminate_zeros() if the zeros are no distances."
         )
-    if not getattr(matrix, "has_canonical_format", True):  # Formats that lack it allow no repeats.
-        keys = np.sort(Pairs(p, q).keys())
-        repeated = keys[1:][keys[1:] == keys[:-1]]
-        doubtful = np.flatnonzero(~is_zero & np.isin(Pairs(p, q).keys(), repeated))
-        if len(doubtful):
-            raise ValueError(
-                f"The matrix stores the entry ({p[doubtful[0]]}, {q[doubtful[0]]}) more than once. "
-                "To SciPy that means their sum. Store each entry once or, if the sum is the "
-                "distance, call sum_duplicates() on the matrix."
-            )
+    if getattr(matrix, "has_canonical_format", True):  # Formats that lack it allow no repeats.
+        return stored
+    keys = Pairs(p, q).keys()
+    ascending = np.sort(keys)
+    repeated = ascending[1:][ascending[1:] == ascending[:-1]]
+    doubtful = np.flatnonzero(~is_zero & np.isin(keys, repeated))
+    if len(doubtful):
+        raise ValueError(
+            f"The matrix stores the entry ({p[doubtful[0]]}, {q[doubtful[0]]}) more than once. "
+            "To SciPy that means their sum. Store each entry once or, if the sum is the "
+            "distance, call sum_duplicates() on the matrix."
+        )
     return stored
 
 
