@@ -4,7 +4,7 @@ A *chunk* is a piece of the user's collection, and has consecutive rows. A *part
 objects that lie near each other, which one task clusters. Parts overlap, so an object may be
 *shared* by several, none of which need see all of its neighbours. Its chunk then decides for it.
 
-The tasks run in this order, with those of the module `parts` between them:
+The tasks run in this order, with those of the parts between them:
 
 1. `load` reads and checks the chunk. Then `agree` compares all chunks, on the caller.
 2. `route` sends each object to its parts.
@@ -22,13 +22,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Rows, common_type, sample
+from gdbscan.arrays import Array, Mask, Rows, common_type, sample
 from gdbscan.checks import brief
 from gdbscan.data import Data, is_sparse
 from gdbscan.distributed.job import LOCAL, Job
 from gdbscan.distributed.layout import LEARNS, Layout
-from gdbscan.distributed.parts import distinct
-from gdbscan.distributed.shuffle import Output, Table, concatenate, received, split_by_range, take
+from gdbscan.distributed.tables import (
+    Output,
+    Table,
+    concatenate,
+    distinct,
+    received,
+    select,
+    split_by_range,
+    take,
+)
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import border_rule
 from gdbscan.engine.duplicates import Duplicates
@@ -36,6 +44,7 @@ from gdbscan.engine.gdbscan import NOISE
 from gdbscan.pairs import Pairs
 from gdbscan.predicates.measures import as_measure, default_metric
 from gdbscan.predicates.weights import WeightKinds, one_of_each, read_weights
+from gdbscan.protocols.spaces import Space
 from gdbscan.runtime.run import Run
 
 # The parts are planned on a sample of each chunk: a few objects and a share more, up to a limit.
@@ -67,53 +76,59 @@ class ChunkSummary(NamedTuple):
     """How many weights are fractional, negative or huge. That decides the unit of weight."""
 
 
-def load(job: Job, run: Run, chunk: Any, weights: Any = None) -> Output:
-    """Check the objects, collapse their duplicates, and report a `ChunkSummary`.
+class _Chunk(NamedTuple):
+    """What `load` leaves on the worker."""
 
-    Two tables stay on the worker:
+    n: int
+    objects: Table
+    """For each distinct object, the `value` that the metric needs.
 
-    - "objects" has a row for each distinct object, with the `value` that the metric needs. For a
-      user's border rule it has the `object` itself. If duplicates were collapsed, it has the
-      object's `first` row in the chunk.
-    - "rows" has a row for each of the chunk's. Where they apply, its columns are the `weight`,
-      the `set` of duplicates that it is in, and whether it is `counted` under duplicates="once".
+    For a user's border function there is also the `object` itself.
     """
-    data = Data(chunk)
+    duplicates: Duplicates | None
+    """Which object each row is, or None if each row is an object of its own."""
+    weights: Array | None
+    """The user's weight for each row."""
+    counted: Mask | None
+    """Under duplicates="once", the one row that counts in each set of `duplicates`."""
+
+
+def load(job: Job, run: Run, piece: Any, weights: Any = None) -> Output:
+    """Check the objects of a piece, collapse their duplicates, and report a `ChunkSummary`."""
+    data = Data(piece)
     if is_sparse(data.values):
         raise TypeError(f"Sparse rows cannot be clustered in parts. {LOCAL}")
     if not data.n:
         return Output(summary=None)
     keys = functools.reduce(Data.select, job.keys, data)
     balls = job.balls(keys, run)
-    values = balls.space.portable(keys)  # The objects as an array that can be sent to other tasks.
-    objects: Table = {"value": values}
-    rows: Table = {}
+    objects: Table = {"value": balls.space.portable(keys)}  # An array that can be sent to a task.
+    duplicates = None
     if callable(job.border):  # It sees the user's own objects, and each duplicate.
         objects["object"] = data.boxed
     elif duplicates := Duplicates.if_many(balls):
-        objects = take(objects, duplicates.firsts) | {"first": duplicates.firsts}
-        rows["set"] = duplicates.sets
-    weights = job.weights if weights is None else weights
-    if weights is not None:
-        rows["weight"] = _read_weights(weights, data)
-    if job.once and "set" in rows:
-        rows["counted"] = one_of_each([balls], keys, rows.get("weight"))
+        objects = take(objects, duplicates.firsts)
+    weights = _read_weights(job.weights if weights is None else weights, data)
+    counted = one_of_each([balls], keys, weights) if job.once and duplicates else None
+    chunk = _Chunk(data.n, objects, duplicates, weights, counted)
+    return Output(chunk, summary=_summary(job, chunk, keys, balls.space))
 
-    count = len(objects["value"])
-    sampled = sample(count, min(_LARGEST_SAMPLE, count // _SAMPLED_ONE_IN + _SMALLEST_SAMPLE))
-    learnt = balls.space.learnt()
-    extremes = _extremes(objects["value"])
-    summary = ChunkSummary(
-        n=data.n,
-        distinct=count,
-        sample=np.asarray(objects["value"].take(sampled, axis=0)),
+
+def _summary(job: Job, chunk: _Chunk, keys: Data, space: Space) -> ChunkSummary:
+    values = chunk.objects["value"]
+    sample_size = min(_LARGEST_SAMPLE, len(values) // _SAMPLED_ONE_IN + _SMALLEST_SAMPLE)
+    learnt = space.learnt()
+    extremes = _extremes(values)
+    return ChunkSummary(
+        n=chunk.n,
+        distinct=len(values),
+        sample=np.asarray(values.take(sample(len(values), sample_size), axis=0)),
         default_metric=None if job.metric else default_metric(keys),
         learnt=None if type(learnt) is object else learnt,  # A bare object means "unknown".
         extremes=extremes,
         columns=tuple(keys.names) if extremes is not None and keys.names else None,
-        weight_kinds=WeightKinds() if weights is None else WeightKinds.of(rows["weight"]),
+        weight_kinds=WeightKinds() if chunk.weights is None else WeightKinds.of(chunk.weights),
     )
-    return Output({"objects": objects, "rows": rows}, summary=summary)
 
 
 def agree(job: Job, summaries: list[ChunkSummary]) -> None:
@@ -148,7 +163,7 @@ def agree(job: Job, summaries: list[ChunkSummary]) -> None:
 
 
 def route(
-    job: Job, run: Run, layout: Layout, start: int, chunk: Output, uncounted: list[Output]
+    job: Job, run: Run, layout: Layout, start: int, loaded: Output, uncounted: list[Output]
 ) -> Output:
     """Send each object to its parts, with its `row` in the collection and its `weight`.
 
@@ -156,20 +171,18 @@ def route(
     object's pairs it has to count. The chunk's rows are numbered from `start`. `uncounted` is the
     inbox with the rows that have a duplicate in another chunk, and so weigh nothing.
     """
-    objects = dict(chunk.state["objects"])
-    summary = chunk.report["summary"]
-    objects["value"] = job.in_common_type(objects["value"])
-    if "first" in objects:
-        objects["row"] = start + objects.pop("first")
-    else:
-        objects["row"] = np.arange(start, start + summary.n)
-    objects["weight"] = _object_weights(job, chunk.state["rows"], summary)
+    chunk: _Chunk = loaded.state
+    objects = chunk.objects | {
+        "value": job.in_common_type(chunk.objects["value"]),
+        "row": start + (chunk.duplicates.firsts if chunk.duplicates else np.arange(chunk.n)),
+        "weight": _object_weights(job, chunk),
+    }
     for table in received(uncounted):
         objects["weight"][objects["row"].searchsorted(table["row"])] = 0
 
     parts = list(layout.assign(objects["value"], objects["row"], job, run))
-    seen = np.zeros(summary.distinct, bool)
-    shared = np.zeros(summary.distinct, bool)
+    seen = np.zeros(len(objects["row"]), bool)
+    shared = np.zeros(len(objects["row"]), bool)
     for part in parts:
         shared[part.rows[seen[part.rows]]] = True
         seen[part.rows] = True
@@ -190,8 +203,7 @@ def decide_cores(job: Job, run: Run, inbox: list[Output]) -> Output:
     it counted around it, and its `id` for the row's cluster. The answer for a core is the least of
     those ids, and for any other row `NOISE`.
     """
-    tables = received(inbox)
-    if not tables:
+    if not (tables := received(inbox)):
         return Output()
     found = concatenate(tables)
     threshold = job.scale.threshold
@@ -208,20 +220,18 @@ def decide_cores(job: Job, run: Run, inbox: list[Output]) -> Output:
     return Output(outbox=split_by_range(answers, found["part"], each_part))
 
 
-def finish(job: Job, run: Run, start: int, chunk: Output, inbox: list[Output]) -> Output:
+def finish(job: Job, run: Run, start: int, loaded: Output, inbox: list[Output]) -> Output:
     """Label the chunk's rows, which are numbered from `start` in the collection.
 
     The parts have sent two kinds of table: final labels, and for each other border object the
     *candidate* cores, among which the border rule has yet to choose.
     """
-    objects = chunk.state["objects"]
-    sets = chunk.state["rows"].get("set")
-    n = chunk.report["summary"].n
-    labels = np.full(n, NOISE)
-    is_core = np.zeros(n, bool)
+    chunk: _Chunk = loaded.state
+    labels = np.full(chunk.n, NOISE)
+    is_core = np.zeros(chunk.n, bool)
     candidate_tables = []
     for table in received(inbox):
-        if "core" in table:
+        if "core" in table:  # Only the candidates have this column.
             candidate_tables.append(table)
         else:
             rows = table["row"] - start
@@ -230,14 +240,14 @@ def finish(job: Job, run: Run, start: int, chunk: Output, inbox: list[Output]) -
     if candidate_tables:
         candidates = concatenate(candidate_tables)
         rows, owners = np.unique(candidates["row"] - start, return_inverse=True)
-        borders = take(objects, rows if sets is None else sets[rows])
+        borders = take(chunk.objects, chunk.duplicates.sets[rows] if chunk.duplicates else rows)
         borders["value"] = job.in_common_type(borders["value"])
         labels[rows] = _border_labels(job, run, borders, owners, candidates)
-    if sets is not None:  # Each duplicate takes the result of its first row.
-        first = objects["first"][sets]
+    if chunk.duplicates:  # Each duplicate takes the result of its first row.
+        first = chunk.duplicates.firsts[chunk.duplicates.sets]
         labels = labels[first]
         is_core = is_core[first]
-    return Output({"result": {"labels": labels, "is_core": is_core}})
+    return Output({"labels": labels, "is_core": is_core})
 
 
 def _border_labels(job: Job, run: Run, borders: Table, owners: Rows, candidates: Table) -> Rows:
@@ -246,7 +256,7 @@ def _border_labels(job: Job, run: Run, borders: Table, owners: Rows, candidates:
     cores = take(candidates, firsts)
     # The rule gets a space of its own: the border objects, and then the cores.
     count = len(borders["value"])
-    both = concatenate([{name: borders[name] for name in borders if name in cores}, cores])
+    both = concatenate([borders, select(cores, "value", "object")])
     labels = np.append(np.full(count, NOISE), cores["label"])
     rule = border_rule(job.border, job.balls(both["value"], run), Data(both.get("object", [])))
     assert rule is not None
@@ -254,7 +264,9 @@ def _border_labels(job: Job, run: Run, borders: Table, owners: Rows, candidates:
     return labels[:count]
 
 
-def _read_weights(weights: Any, data: Data) -> Array:
+def _read_weights(weights: Any, data: Data) -> Array | None:
+    if weights is None:
+        return None
     values = read_weights(weights, data)
     is_negative = values < 0
     if is_negative.any():
@@ -264,17 +276,18 @@ def _read_weights(weights: Any, data: Data) -> Array:
     return values
 
 
-def _object_weights(job: Job, rows: Table, summary: ChunkSummary) -> Array:
+def _object_weights(job: Job, chunk: _Chunk) -> Array:
     """The weight of each object together with its duplicates, in the job's integers."""
     scale = job.scale
-    units = scale.units(rows.get("weight", np.ones(1, np.intp)))
-    core = Additive(np.broadcast_to(units, summary.n), scale.threshold)
-    if "counted" in rows:
-        core = core.counting(rows["counted"])  # The other rows then weigh 0.
-    if "set" in rows:
+    units = scale.units(np.ones(1, np.intp) if chunk.weights is None else chunk.weights)
+    core = Additive(np.broadcast_to(units, chunk.n), scale.threshold)
+    if chunk.counted is not None:
+        core = core.counting(chunk.counted)  # The other rows then weigh 0.
+    if chunk.duplicates:
         # `merged` adds up each set of duplicates. Its kernel is compiled for ordinary arrays and
         # not for a broadcast, hence the copy.
-        core = Additive(core.weights.copy(), core.threshold).merged(rows["set"], summary.distinct)
+        core = Additive(core.weights.copy(), core.threshold)
+        core = core.merged(chunk.duplicates.sets, len(chunk.duplicates.firsts))
     return core.weights.astype(np.min_scalar_type(core.threshold))
 
 

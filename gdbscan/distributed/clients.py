@@ -1,15 +1,18 @@
 """Lets the rest of the package treat a Dask `Client` and a `concurrent.futures` executor alike.
 
+It tells an executor's size, waits for tasks and stops them, and passes on the caller's settings.
 Nothing here imports Dask's `distributed`. If the user has not imported it, there is no client.
 """
 
 import contextlib
 import os
+import pickle
 import sys
 from concurrent.futures import Future
 from typing import Any
 
 from gdbscan.checks import brief
+from gdbscan.runtime import policy
 
 _POLL_SECONDS = 0.2  # The longest that Ctrl-C goes unheard.
 
@@ -59,3 +62,31 @@ def stop_if_cancelled() -> None:
     if worker.state.tasks[worker.get_current_task()].state == "cancelled":
         # Unlike an error, this lets Dask run the task again if it has been asked for meanwhile.
         raise distributed.Reschedule
+
+
+class CallerPolicy:
+    """The caller's `Policy`, such as its memory budget, for tasks to run under.
+
+    Another process gets only the settings that the caller has changed. `warm_up` and `overrides`
+    stay behind, since they refer to the code that is loaded in one process.
+    """
+
+    def __init__(self) -> None:
+        self._settings = dict(vars(policy.current()))
+
+    def __getstate__(self) -> bytes:
+        import cloudpickle  # type: ignore[import-untyped]
+
+        defaults = vars(policy.Policy())
+        changed = {
+            name: value
+            for name, value in self._settings.items()
+            if name not in ("warm_up", "overrides") and value != defaults[name]
+        }
+        return bytes(cloudpickle.dumps(changed))
+
+    def __setstate__(self, pickled: bytes) -> None:
+        self._settings = pickle.loads(pickled)
+
+    def applied(self) -> contextlib.AbstractContextManager[policy.Policy]:
+        return policy.using(**self._settings)

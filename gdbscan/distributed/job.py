@@ -4,7 +4,6 @@ The collection comes in *chunks*, and is regrouped into *parts* of objects that 
 A task on either uses the job to bind the metric to its own objects, and runs through `run_step`.
 """
 
-import contextlib
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -15,8 +14,7 @@ from gdbscan.arrays import Array, Rows
 from gdbscan.data import Data, Key
 from gdbscan.data.strings import ColumnData, StringColumn
 from gdbscan.distributed import clients
-from gdbscan.distributed.shuffle import Output
-from gdbscan.distributed.workers import CallerPolicy
+from gdbscan.distributed.tables import Output
 from gdbscan.engine.borders import BorderOption
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.predicates.cores import MinPoints, MinWeight
@@ -87,7 +85,7 @@ class Job:
         self.number_type: Any = None
         self.weight_kinds = WeightKinds()
         self.abandoned = False
-        self._policy = CallerPolicy()  # The caller's settings, such as its memory budget.
+        self._policy = clients.CallerPolicy()  # Settings such as the memory budget.
         has_function = any(map(callable, (*self.keys, self.weights, border)))
         has_unsafe_metric = isinstance(self.metric, Metric) and not self.metric.threads
         self._calls_user_code = has_function or has_unsafe_metric
@@ -113,8 +111,13 @@ class Job:
 
     def run_step(self, step: Callable[..., Output], where: str, *arguments: Any) -> Output:
         """The task `step(job, run, *arguments)`. `where` is for error messages."""
-        lock = _USER_CODE_LOCK if self._calls_user_code else contextlib.nullcontext()
-        with lock, self._policy.applied(), _TaskRun(self) as run:
+        if not self._calls_user_code:
+            return self._run_step(step, where, arguments)
+        with _USER_CODE_LOCK:
+            return self._run_step(step, where, arguments)
+
+    def _run_step(self, step: Callable[..., Output], where: str, arguments: Any) -> Output:
+        with self._policy.applied(), _TaskRun(self) as run:
             try:
                 output = step(self, run, *arguments)
             except Exception as error:
@@ -154,20 +157,27 @@ class _TaskRun(Run):
     def __init__(self, job: Job) -> None:
         super().__init__(1)
         self._job = job
-        self._if_wanted(None)
+        self._stop_if_unwanted()
 
     def stream(
         self, produce: Callable[[Rows], Iterable[T]], rows: Rows, threads: bool
     ) -> Iterator[T]:
-        blocks = super().stream(lambda some: produce(self._if_wanted(some)), rows, threads)
-        return map(self._if_wanted, blocks)
+        def produce_if_wanted(some: Rows) -> Iterable[T]:
+            self._stop_if_unwanted()
+            return produce(some)
+
+        for block in super().stream(produce_if_wanted, rows, threads):
+            self._stop_if_unwanted()
+            yield block
 
     def map(self, function: Callable[[T], U], items: Sequence[T], rows: int = 0) -> list[U]:
-        return [function(self._if_wanted(item)) for item in items]
+        results = []
+        for item in items:
+            self._stop_if_unwanted()
+            results.append(function(item))
+        return results
 
-    def _if_wanted(self, item: T) -> T:
-        """Pass the item on, or stop the task."""
+    def _stop_if_unwanted(self) -> None:
         clients.stop_if_cancelled()
         if self._job.abandoned:
             raise CancelledError
-        return item

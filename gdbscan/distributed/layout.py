@@ -21,12 +21,17 @@ from typing import NamedTuple
 import numpy as np
 
 from gdbscan.arrays import Array, Mask, Rows, sample
-from gdbscan.distributed.covers import CellMembers, Cover, covers
+from gdbscan.distributed.covers import CellMembers, CoordinateCover, Cover, PivotCover
 from gdbscan.distributed.job import Job
-from gdbscan.distributed.shuffle import Output
+from gdbscan.distributed.signatures import signature_covers
+from gdbscan.distributed.tables import Output, Table
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.indexes import Index
 from gdbscan.protocols.spaces import Space
+from gdbscan.protocols.views import PointView, StringView
 from gdbscan.runtime.policy import Tunable
 from gdbscan.runtime.run import Run
+from gdbscan.spaces.claims import spot_check_triangles
 
 MOST_COPIES = Tunable(100)
 """A plan that puts an object into more parts than this, on average, is refused."""
@@ -42,8 +47,12 @@ _SAME_DISTANCE = 1e-12  # The relative error that another order of addition may 
 
 
 class Part(NamedTuple):
-    """What the task of one part knows of it."""
+    """What the task of one part knows of it.
 
+    Its methods take the table of its `members`, with the `row` in the collection and the `tag`.
+    """
+
+    number: int
     cover: type[Cover]
     cell: int
     groups: int
@@ -53,20 +62,25 @@ class Part(NamedTuple):
 
     def group(self, rows: Rows) -> Rows:
         """The group of each of these rows of the collection."""
-        hashes = rows * _FIBONACCI_HASH >> 16  # The lowest bits of a product are poorly mixed.
+        hashes = (rows * _FIBONACCI_HASH) >> 16  # The lowest bits of a product are poorly mixed.
         return hashes % self.groups
 
-    def owns(self, rows: Rows, tags: Array, p: Rows, q: Rows) -> Mask:
-        """Whether this is the one part in which member `q[i]` counts as a neighbour of `p[i]`.
+    def is_home_of(self, members: Table, positions: Rows) -> Mask:
+        """Whether the cell holds the whole ball of each of these members, and owns its pairs."""
+        return self.cover.at_home(members["tag"])[positions]
 
-        `rows` and `tags` have each member's row in the collection, and its tag.
-        """
-        cell_owns = self.cover.owns(self.cell, tags, p, q)
+    def has_all_neighbors(self, members: Table) -> Mask:
+        """Whether each member's whole ball is sure to be in this part."""
+        return self.cover.at_home(members["tag"]) & (self.groups == 1)
+
+    def owns(self, members: Table, pairs: Pairs) -> Mask:
+        """Whether this is the one part in which each member `q` counts as a neighbour of `p`."""
+        cell_owns = self.cover.owns(self.cell, members["tag"], pairs.p, pairs.q)
         if self.groups == 1:
             return cell_owns
         # Members of two different groups meet in one part only, which therefore owns their pair.
-        group_of_p = self.group(rows[p])
-        is_across_groups = group_of_p != self.group(rows[q])
+        group_of_p = self.group(members["row"][pairs.p])
+        is_across_groups = group_of_p != self.group(members["row"][pairs.q])
         # Two members of group g meet in every part that has g. Of those, the owner is the part
         # whose other group is g + 1, or 0 if g is the last.
         first, second = self.pair
@@ -108,17 +122,18 @@ class Layout:
         for cell, members, tags in self.cover.assign(values, job, run):
             parts = self._parts(cell)
             if len(parts) == 1:
-                yield CellMembers(self._first_parts[cell], members, tags)
+                yield CellMembers(parts[0].number, members, tags)
                 continue
             group = parts[0].group(rows[members])
-            for number, part in enumerate(parts, self._first_parts[cell]):
+            for part in parts:
                 inside = np.flatnonzero((group == part.pair[0]) | (group == part.pair[1]))
-                yield CellMembers(number, members[inside], tags[inside])
+                yield CellMembers(part.number, members[inside], tags[inside])
 
     def _parts(self, cell: int) -> list[Part]:
         groups = self._groups[cell]
         pairs = [(0, 0)] if groups == 1 else itertools.combinations(range(groups), 2)
-        return [Part(type(self.cover), cell, groups, pair) for pair in pairs]
+        numbered = enumerate(pairs, self._first_parts[cell])
+        return [Part(number, type(self.cover), cell, groups, pair) for number, pair in numbered]
 
 
 def plan(job: Job, run: Run, samples: list[Array], counts: list[int], size: int) -> Output:
@@ -134,7 +149,7 @@ def plan(job: Job, run: Run, samples: list[Array], counts: list[int], size: int)
     size_in_sample = max(size * len(values) / sum(counts), 1)
     layouts = (
         Layout(cover, values, size_in_sample, job, run)
-        for cover in covers(space, values, size_in_sample, job, run)
+        for cover in _covers(space, values, size_in_sample, job, run)
     )
     best = min(layouts, key=lambda layout: layout.copies)
     if best.copies > MOST_COPIES():
@@ -145,6 +160,31 @@ def plan(job: Job, run: Run, samples: list[Array], counts: list[int], size: int)
             "inequality."
         )
     return Output(layout=best)
+
+
+def _covers(space: Space, values: Array, size: float, job: Job, run: Run) -> Iterator[Cover]:
+    """The covers that suit this space of sampled `values`, with about `size` in each cell."""
+    eps = space.radius(job.eps)
+    yield Cover()
+    points = space.view(PointView)
+    # The power 0 counts the axes that differ, which puts no bound on the gap along one axis.
+    if points is not None and points.power > 0:
+        yield CoordinateCover(points, eps, size)
+    elif space.suits_pivots and _has_triangle(space, job.index):
+        spot_check_triangles(space)
+        yield PivotCover(values, eps, size, job, run)
+    # Each space numbers tokens in its own way, so only strings hash alike in all chunks.
+    if isinstance(values[0], str) and (strings := space.view(StringView)) is not None:
+        yield from signature_covers(strings.max_edits(eps), len(values), size)
+
+
+def _has_triangle(space: Space, index: str | Index) -> bool:
+    """Whether the triangle inequality holds.
+
+    For a user's own function, which is `opaque`, passing an index that needs it declares it too.
+    """
+    is_declared = space.opaque and not isinstance(index, str) and index.needs_triangle
+    return space.triangle or is_declared
 
 
 def _uniform_sample(samples: list[Array], counts: list[int]) -> Array:

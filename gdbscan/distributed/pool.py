@@ -55,7 +55,7 @@ def employing(executor: Any, run: Run) -> Iterator[None]:
         logging.getLogger("gdbscan").warning("executor= was given no work: %s.", reason)
 
 
-class _RemoteCall(NamedTuple):
+class _Request(NamedTuple):
     """A call on `size` items that waits for a task."""
 
     remote: "RemoteObject"
@@ -91,7 +91,7 @@ class Pool:
         # Each slot has two dispatchers, so that its next task is waiting when one ends.
         self._dispatchers = ThreadPoolExecutor(min(2 * self.slots, _MOST_THREADS), "gdbscan")
         self._lock = threading.Lock()
-        self._queue: collections.deque[_RemoteCall] = collections.deque()
+        self._queue: collections.deque[_Request] = collections.deque()
         self._running: set[Future[Any]] = set()
 
     @property
@@ -130,7 +130,7 @@ class Pool:
             self._cleanup.callback(workers.unregister, self._client, broadcast.name)
         self._cleanup.callback(workers.evict, broadcast.name)  # The workers may be our threads.
 
-    def enqueue(self, requests: list[_RemoteCall]) -> None:
+    def enqueue(self, requests: list[_Request]) -> None:
         with self._lock:
             if self._closed:
                 raise CancelledError
@@ -170,11 +170,11 @@ class Pool:
             for request in batch:
                 request.result.set_exception(error)
 
-    def _next_batch(self) -> list[_RemoteCall]:
+    def _next_batch(self) -> list[_Request]:
         """Take one slot's fair share of the queue, up to about the length of a task."""
         if 0 < sum(request.seconds for request in self._queue.copy()) < _TASK_SECONDS / 2:
             time.sleep(_LINGER_SECONDS)
-        batch: list[_RemoteCall] = []
+        batch: list[_Request] = []
         with self._lock:
             fair_share = sum(request.seconds for request in self._queue) / self.slots
             seconds_left = min(max(fair_share, _TASK_SECONDS / 5), _TASK_SECONDS)
@@ -206,6 +206,18 @@ class _Pace(NamedTuple):
     items: float = 0
     seconds: float = 0
 
+    def after(self, items: int, seconds: float) -> "_Pace":
+        """The pace with one more call. Older calls fade once they add up to several tasks."""
+        kept = 0.5 if self.seconds > 8 * _TASK_SECONDS else 1
+        return _Pace(kept * self.items + items, kept * self.seconds + seconds)
+
+    def batch(self, waiting: int) -> tuple[int, float]:
+        """How many of the waiting items to request now, and the seconds that they should take."""
+        count = waiting
+        if self.seconds <= _TASK_SECONDS:  # The pace is still uncertain, so only some are sent.
+            count = min(waiting, int(_MOST_EXTRAPOLATION * self.items) + 1)
+        return count, count * self.seconds / max(self.items, 1)
+
 
 class RemoteObject:
     """Calls one object's methods on the workers while it `is_active`.
@@ -219,10 +231,10 @@ class RemoteObject:
         self._pool = pool
         self._is_registered = False
         self._lock = threading.Lock()
-        self._paces: dict[str, _Pace] = {}
+        self._paces: dict[str, _Pace] = collections.defaultdict(_Pace)  # By method.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(None), ()  # A copy has no workers.
+        return type(None), ()  # It is unpickled as None, since a copy has no workers.
 
     def cost(self, seconds: float) -> float:
         """The `Space.cost` of a call that takes this long in one process."""
@@ -241,44 +253,31 @@ class RemoteObject:
         results: list[Any] = []
         start = 0
         while start < size:
-            ends, seconds = self._next_slices(method, start, size)
+            count, seconds = self._paces[method].batch(size - start)
+            n_slices = min(count, self._slices_for(seconds))
+            if n_slices > 1:  # Each claims a whole task, so that no dispatcher joins them again.
+                seconds = _TASK_SECONDS
+            bounds = [start + count * i // n_slices for i in range(n_slices + 1)]
             requests = []
-            for first, stop in itertools.pairwise(ends):
+            for first, stop in itertools.pairwise(bounds):
                 call = workers.MethodCall(
                     self.broadcast.name, method, arguments(slice(first, stop))
                 )
-                requests.append(_RemoteCall(self, call, stop - first, seconds, Future()))
+                requests.append(_Request(self, call, stop - first, seconds, Future()))
             self._pool.enqueue(requests)
             results += [clients.awaited(request.result) for request in requests]
-            start = ends[-1]
+            start += count
         return results
 
     def record(self, method: str, items: int, seconds: float) -> None:
-        """Learn from a finished call. Older calls fade once they add up to several tasks."""
-        pace = self._paces.get(method, _Pace())
-        kept = 0.5 if pace.seconds > 8 * _TASK_SECONDS else 1
-        self._paces[method] = _Pace(kept * pace.items + items, kept * pace.seconds + seconds)
+        """Learn from a finished call."""
+        self._paces[method] = self._paces[method].after(items, seconds)
 
     def end(self) -> None:
         """Once the run has ended, let later calls go to the object on the caller."""
         # After an error, threads that are still running must not turn to the caller's copy.
         self.is_active = not self._pool.succeeded
         self.broadcast.deserialize()
-
-    def _next_slices(self, method: str, start: int, size: int) -> tuple[list[int], float]:
-        """The bounds of the slices to request next, and how many seconds of a task each takes.
-
-        The items from `start` to `size` are left.
-        """
-        pace = self._paces.get(method, _Pace())
-        count = size - start
-        if pace.seconds <= _TASK_SECONDS:  # The pace is still uncertain, so only some are sent.
-            count = min(count, int(_MOST_EXTRAPOLATION * pace.items) + 1)
-        seconds = count * pace.seconds / max(pace.items, 1)
-        slices = min(count, self._slices_for(seconds))
-        ends = [start + count * i // slices for i in range(slices + 1)]
-        # Each of several slices claims a whole task, so that no dispatcher joins them again.
-        return ends, _TASK_SECONDS if slices > 1 else seconds
 
     def _slices_for(self, seconds: float) -> int:
         """Into how many slices to cut so much work. None should be longer than a task."""

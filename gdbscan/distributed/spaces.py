@@ -202,6 +202,6 @@ class _WorkerSpace:
     def within(self, subset: Rows, rows: Rows, others: Rows, eps: float) -> tuple[Pairs, int]:
         """`rows`, `others` and the result are positions in `subset`."""
         if not (len(rows) and len(others)):
-            return Pairs(rows[:0], others[:0], np.empty(0)), 0
+            return Pairs.concatenate([]), 0
         space = self._own_copy().take(subset)
         return space.within(rows, others, eps), space.calls.value

@@ -11,40 +11,12 @@ import time
 import uuid
 from typing import Any, NamedTuple
 
-from gdbscan.runtime import policy
+from gdbscan.distributed.clients import CallerPolicy
 
 # A plain executor's workers never hear that a run has ended, so the oldest objects are dropped.
 _CACHE_SIZE = 16
 
 _cache: dict[str, "Broadcast"] = {}
-
-
-class CallerPolicy:
-    """The caller's `Policy`, such as its memory budget, for tasks to run under.
-
-    Another process gets only the settings that the caller has changed. `warm_up` and `overrides`
-    stay behind, since they refer to the code that is loaded in one process.
-    """
-
-    def __init__(self) -> None:
-        self._settings = dict(vars(policy.current()))
-
-    def __getstate__(self) -> bytes:
-        import cloudpickle  # type: ignore[import-untyped]
-
-        defaults = vars(policy.Policy())
-        changed = {
-            name: value
-            for name, value in self._settings.items()
-            if name not in ("warm_up", "overrides") and value != defaults[name]
-        }
-        return bytes(cloudpickle.dumps(changed))
-
-    def __setstate__(self, pickled: bytes) -> None:
-        self._settings = pickle.loads(pickled)
-
-    def applied(self) -> contextlib.AbstractContextManager[policy.Policy]:
-        return policy.using(**self._settings)
 
 
 class MethodCall(NamedTuple):
@@ -64,6 +36,9 @@ class Broadcast:
     """An object that is sent to each worker once. It may hold lambdas.
 
     Unless `threads` is true, only one thread of a process is let into it at a time.
+
+    On the caller it holds the object, and from the first sending on also its pickle. On a worker it
+    holds only the pickle until the first call, and then only the object.
     """
 
     def __init__(self, target: Any, threads: bool) -> None:
@@ -84,7 +59,7 @@ class Broadcast:
 
     def serialize(self) -> bytes:
         """The object's pickle, which is kept for the next worker."""
-        import cloudpickle
+        import cloudpickle  # type: ignore[import-untyped]
 
         try:
             self._pickled = self._pickled or cloudpickle.dumps(self._target)
@@ -106,7 +81,13 @@ class Broadcast:
             # The object is unpickled here and not on arrival, so that a module which the worker
             # lacks fails a task, whose error reaches the caller.
             self.deserialize()
-        with contextlib.nullcontext() if self._threads else self._lock, self._policy.applied():
+        if self._threads:
+            return self._timed(method, arguments)
+        with self._lock:
+            return self._timed(method, arguments)
+
+    def _timed(self, method: str, arguments: tuple[Any, ...]) -> Timed:
+        with self._policy.applied():
             started = time.perf_counter()
             result = getattr(self._target, method)(*arguments)
             return Timed(result, time.perf_counter() - started)
@@ -117,8 +98,9 @@ def cached_names() -> list[str]:
     return list(_cache)
 
 
-def cache(broadcast: Broadcast) -> None:
-    _cache.setdefault(broadcast.name, broadcast)
+def cache(broadcast: Broadcast) -> Broadcast:
+    """Keep the object, unless this process has it already. Return the one that is kept."""
+    return _cache.setdefault(broadcast.name, broadcast)
 
 
 def evict(name: str) -> None:
@@ -127,10 +109,8 @@ def evict(name: str) -> None:
 
 def run_calls(calls: list[MethodCall], broadcasts: list[Broadcast]) -> list[Timed] | None:
     """The task: make these calls, or return None if this worker must first get their objects."""
-    for broadcast in broadcasts:
-        cache(broadcast)
-    # `held` is a copy, so this task keeps its objects even if they are evicted meanwhile.
-    held = {broadcast.name: broadcast for broadcast in broadcasts} | _cache
+    arrived = {broadcast.name: cache(broadcast) for broadcast in broadcasts}
+    held = _cache | arrived  # With this copy, the task keeps its objects even if they are evicted.
     if broadcasts:
         for name in cached_names()[:-_CACHE_SIZE]:
             evict(name)

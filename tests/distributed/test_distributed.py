@@ -35,11 +35,11 @@ from rapidfuzz.distance import Levenshtein
 import gdbscan as gd
 from gdbscan.data.strings import StringColumn
 from gdbscan.distributed import workers
-from gdbscan.distributed.covers import SignatureCover
 from gdbscan.distributed.layout import MOST_COPIES
 from gdbscan.distributed.pool import Pool
-from gdbscan.distributed.shuffle import MOST_DIRECT
+from gdbscan.distributed.signatures import SignatureCover
 from gdbscan.distributed.spaces import RemoteSpace
+from gdbscan.distributed.task_graph import MOST_DIRECT
 from gdbscan.runtime import policy
 from gdbscan.runtime.run import Run
 
@@ -300,8 +300,16 @@ def test_an_interrupt_leaves_no_work_behind(client, collection):
     assert caught.traceback and not client.cluster.scheduler.tasks
 
 
+@pytest.fixture
+def ctrl_c():
+    """A shell's background job starts with the signal ignored."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
 @pytest.mark.parametrize("on_threads", [False, True])
-def test_an_interrupt_stops_the_parts_that_are_running(client, tmp_path, on_threads):
+def test_an_interrupt_stops_the_parts_that_are_running(client, tmp_path, ctrl_c, on_threads):
     calls = tmp_path / "calls"
     calls.touch()
 

@@ -1,0 +1,186 @@
+"""The tasks that join the clusters of overlapping parts, as in MR-DBSCAN (He et al. 2011).
+
+A *chunk* is a piece of a Dask collection, and a *part* is a set of objects that one task has
+clustered. An object that is in several parts is *shared*, and its chunk has by now decided whether
+it is a core. Two clusters that share a core are one.
+
+1. `link`, for each part, joins the part's *fragments*: the clusters that it found by itself, and
+   each single core that only its chunk has revealed.
+2. `merge`, a single task, joins the clusters of all parts and gives them their final *labels*.
+3. `label`, for each part, sends those labels to the chunks.
+
+Between tasks a cluster goes by an *id*, which is the row of its first core in the collection. A
+task's `inbox` has the tables that other tasks sent to it, which are dicts of equally long arrays.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from gdbscan.arrays import Mask, Rows
+from gdbscan.distributed.job import Job
+from gdbscan.distributed.parts import Clusters, SearchedPart, candidate_cores, search_around
+from gdbscan.distributed.tables import (
+    Output,
+    Table,
+    concatenate,
+    distinct,
+    join_outboxes,
+    received,
+    select,
+    split_by_range,
+    take,
+)
+from gdbscan.engine.gdbscan import NOISE, number_clusters
+from gdbscan.engine.union_find import DisjointSets
+from gdbscan.pairs import Pairs
+from gdbscan.predicates.ball import Balls
+from gdbscan.runtime.run import Run
+
+_MERGE = 0  # The number of the one task that receives the ids.
+
+
+class _LinkedPart(NamedTuple):
+    """What `link` leaves on the worker for `label`."""
+
+    members: Table
+    """The `row` of each, whether it `is_core`, and its `fragment`, or NOISE if it has none."""
+    candidates: Table
+    """The `row` of a border object, and a `core` that it may join, with that core's `fragment`."""
+    cluster_of_fragment: Rows
+    """A position among the ids that went to `merge`."""
+
+
+def link(job: Job, run: Run, searched: Output, inbox: list[Output]) -> Output:
+    """Now that all cores are known, link them, and find what each other member could join.
+
+    The inbox has an `id` for each shared member, in their order: the least that any part has for
+    its cluster, or NOISE if it is no core.
+    """
+    part: SearchedPart | None = searched.state
+    if part is None or not len(part.members["row"]):
+        return Output()
+    rows = part.members["row"]
+    shared_cores, ids_elsewhere = _shared_cores(part.members, received(inbox))
+    is_core = part.members["is_core"].copy()
+    revealed = shared_cores[~is_core[shared_cores]]
+    is_core[revealed] = True
+    fragments = _with_singletons(part.clusters, revealed)
+
+    # One pass serves both the links and the borders, since it may have to search again.
+    balls = job.balls(part.members["value"], run)
+    sets = DisjointSets(len(fragments.first_cores))
+    candidates = [part.candidates]
+    for pairs in _undecided_pairs(part, balls, run):
+        links = pairs.where(is_core[pairs.p] & is_core[pairs.q]).renumbered(fragments.of_member)
+        _unite(sets, links.p, links.q)
+        candidates.append(candidate_cores(job, balls, _touching(pairs, is_core), fragments))
+
+    ids, cluster_of_fragment = _least_ids(sets, rows[fragments.first_cores])
+    cluster_of_shared = cluster_of_fragment[fragments.of_member[shared_cores]]
+    linked = _LinkedPart(
+        {"row": rows, "fragment": fragments.of_member.astype(np.int32), "is_core": is_core},
+        _candidate_table(Pairs.concatenate(candidates), part.members, fragments),
+        cluster_of_fragment,
+    )
+    tables = [{"id": ids}, _equal_ids(ids, cluster_of_shared, ids_elsewhere)]
+    return Output(linked, {_MERGE: tables})
+
+
+def _shared_cores(members: Table, answers: list[Table]) -> tuple[Rows, Rows]:
+    """The shared members that are cores, and the id that its chunk has sent for each."""
+    ids = concatenate(answers)["id"] if answers else np.empty(0, np.intp)
+    is_core = ids != NOISE
+    return np.flatnonzero(members["shared"])[is_core], ids[is_core]
+
+
+def _with_singletons(clusters: Clusters, cores: Rows) -> Clusters:
+    """These clusters, and one more for each of these cores."""
+    of_member = clusters.of_member.astype(np.intp)
+    of_member[cores] = len(clusters.first_cores) + np.arange(len(cores))
+    return Clusters(of_member, np.append(clusters.first_cores, cores))
+
+
+def _undecided_pairs(part: SearchedPart, balls: Balls, run: Run) -> Iterable[Pairs]:
+    """The pairs of the members of which the part could not tell whether they are cores."""
+    if part.undecided_pairs is None:
+        return search_around(part.members["undecided"], balls, run)
+    p, q, distance = part.undecided_pairs  # They were kept in 32 bits.
+    return [Pairs(p.astype(np.intp), q.astype(np.intp), distance)]
+
+
+def _touching(pairs: Pairs, is_core: Mask) -> Pairs:
+    """The pairs that have exactly one core, turned so that it is `q`."""
+    ways = pairs, pairs.flipped()
+    return Pairs.concatenate(way.where(~is_core[way.p] & is_core[way.q]) for way in ways)
+
+
+def _unite(sets: DisjointSets, first: Rows, second: Rows) -> None:
+    sets.link(first, second, np.ones(len(sets.parent), bool))  # Every element counts as a core.
+
+
+def _candidate_table(touching: Pairs, members: Table, fragments: Clusters) -> Table:
+    """The candidates by row. A core takes along what the border rule needs to compare it."""
+    borders, cores, _ = touching.where(np.argsort(touching.p))
+    return take(select(members, "value", "object"), cores) | {
+        "row": members["row"][borders],
+        "core": members["row"][cores],
+        "fragment": fragments.of_member[cores],
+    }
+
+
+def _least_ids(sets: DisjointSets, fragment_ids: Rows) -> tuple[Rows, Rows]:
+    """The least id in each set of linked fragments, and each fragment's position among those."""
+    roots = sets.roots(np.arange(len(fragment_ids)))
+    least = fragment_ids.copy()
+    np.minimum.at(least, roots, fragment_ids)
+    ids, positions = np.unique(least[roots], return_inverse=True)
+    return ids, positions
+
+
+def _equal_ids(ids: Rows, clusters: Rows, ids_elsewhere: Rows) -> Table:
+    """The distinct pairs of unlike ids that mean one cluster.
+
+    Shared core i has the id `ids[clusters[i]]` in this part, and `ids_elsewhere[i]` from its chunk.
+    """
+    other_ids, positions = np.unique(ids_elsewhere, return_inverse=True)
+    equal = distinct(Pairs(clusters, positions))
+    own, other = ids[equal.p], other_ids[equal.q]
+    differ = own != other
+    return {"own": own[differ], "other": other[differ]}
+
+
+def merge(job: Job, run: Run, inbox: list[Output]) -> Output:
+    """Number the clusters of the whole, and tell each part the labels of its own.
+
+    Each part has sent two tables: its clusters' ids, and the pairs of ids that mean one cluster.
+    """
+    by_part = {part: sent.outbox[_MERGE] for part, sent in enumerate(inbox) if sent.outbox}
+    if not by_part:
+        return Output(clusters=0)
+    ids_by_part = {part: clusters["id"] for part, (clusters, _) in by_part.items()}
+    equal = concatenate([equal for _, equal in by_part.values()])
+    ids = np.unique(np.concatenate([equal["other"], *ids_by_part.values()]))
+    sets = DisjointSets(len(ids))
+    _unite(sets, ids.searchsorted(equal["own"]), ids.searchsorted(equal["other"]))
+    labels = number_clusters(sets.roots(np.arange(len(ids))), np.ones(len(ids), bool))
+    count = int(labels.max(initial=NOISE)) + 1
+    labels = labels.astype(np.min_scalar_type(-count - 1))  # The smallest signed type that fits.
+    outbox = {part: [{"label": labels[ids.searchsorted(own)]}] for part, own in ids_by_part.items()}
+    return Output(outbox=outbox, clusters=count)
+
+
+def label(job: Job, run: Run, chunk_starts: Rows, linked: Output, inbox: list[Output]) -> Output:
+    """Send the labels that are known, and the other members' candidate cores, to their chunks."""
+    part: _LinkedPart | None = linked.state
+    if part is None:
+        return Output()
+    [merged] = received(inbox)
+    label_of_fragment = merged["label"][part.cluster_of_fragment]
+    clustered = take(part.members, np.flatnonzero(part.members["fragment"] != NOISE))
+    outboxes = []
+    for table in clustered, dict(part.candidates):
+        table["label"] = label_of_fragment.take(table.pop("fragment"))
+        outboxes.append(split_by_range(table, table["row"], chunk_starts))
+    return Output(outbox=join_outboxes(outboxes))
