@@ -27,7 +27,7 @@ from gdbscan.data import Record, is_graph, is_sparse
 from gdbscan.data.graph import Graph
 from gdbscan.emptied import EmptiedSet, EmptiedString, EmptiedTokens
 from gdbscan.results.fields import array, expect, mapping, rows, sequence
-from gdbscan.saving import frames, parameters
+from gdbscan.saving import arrow_values, pandas_values, parameters, polars_values
 from gdbscan.saving.checked import MOST_COLLISIONS, Description, Foreign, hashable
 
 _PLAIN = {type(None), bool, int, str}
@@ -53,6 +53,11 @@ _TEXTS = {
     datetime.date: "date",
     datetime.time: "time",
     uuid.UUID: "uuid",
+}
+_LIBRARY_ENCODERS = {
+    "pandas": pandas_values.encode,
+    "polars": polars_values.encode,
+    "pyarrow": arrow_values.encode,
 }
 
 
@@ -85,10 +90,12 @@ class Encoder:
         size = self._size
         try:
             return self(value)
-        except (Foreign, RecursionError) as error:
+        except (Foreign, RecursionError) as error:  # The second is for a value that holds itself.
             del self.arrays[count:]
             self._size = size
-            raise error if isinstance(error, Foreign) else Foreign(value) from None
+            if isinstance(error, Foreign):
+                raise
+            raise Foreign(value) from None
 
     def _list(self, items: list[Any]) -> Any:
         """Encode a list. Plain values, and collections of them, need no call for each item."""
@@ -158,29 +165,36 @@ def _encode(value: Any) -> Description:
     if kind is complex:
         return "complex", {"real": value.real, "imag": value.imag}
     if kind is datetime.datetime:
-        return "datetime", {"text": value.isoformat(), "zone": frames.zone_name(value.tzinfo)}
+        return "datetime", {
+            "text": value.isoformat(),
+            "zone": pandas_values.zone_name(value.tzinfo),
+        }
     if kind is datetime.timedelta:
         return "timedelta", {"microseconds": value // datetime.timedelta(microseconds=1)}
     if isinstance(value, np.generic):
         return "scalar", {"array": np.array(value)}
-    if kind is np.ndarray and value.dtype.names:
-        columns = [value[name] for name in value.dtype.names]
-        return "structured", {
-            "names": list(value.dtype.names),
-            "columns": columns,
-            "ndim": value.ndim,
-        }
-    if kind is np.ndarray and value.ndim == 1:
-        return "objects", {"items": value.tolist()}
-    if kind is np.ndarray and value.size:
-        return "objects", {"items": value.ravel().tolist(), "shape": list(value.shape)}
+    if kind is np.ndarray:
+        return _encode_compound_array(value)
     if kind is Graph:
         return "edges", {"matrix": _as_matrix(value)}
     if is_graph(value):
         return "graph", _graph_fields(value)
     if is_sparse(value):
         return _encode_sparse(value)
-    return frames.ENCODERS.get(_library(value), parameters.encode)(value)
+    return _LIBRARY_ENCODERS.get(_library(value), parameters.encode)(value)
+
+
+def _encode_compound_array(value: Array) -> Description:
+    """A structured array, or one of objects."""
+    if value.dtype.names:
+        names = list(value.dtype.names)
+        columns = [value[name] for name in names]
+        return "structured", {"names": names, "columns": columns, "ndim": value.ndim}
+    if value.ndim == 1:
+        return "objects", {"items": value.tolist()}
+    if not value.size:
+        raise Foreign(value)
+    return "objects", {"items": value.ravel().tolist(), "shape": list(value.shape)}
 
 
 def _encode_sparse(value: Any) -> Description:
@@ -246,7 +260,7 @@ class Decoder:
         expect(all(type(size) is int and size >= 0 for size in (start, *shape)), "an array's shape")
         count = math.prod(shape)
         stored = np.dtype(dtype)
-        self._bytes_left -= count * stored.itemsize or _padding(shape)
+        self._bytes_left -= count * stored.itemsize if count else _padding(shape)
         expect(self._bytes_left >= 0, "an array's size")
         # Booleans are read as bytes, since NumPy assumes that each is 0 or 1.
         flat = np.frombuffer(self._bytes, "u1" if stored.kind == "b" else stored, count, start)
@@ -364,6 +378,8 @@ _DECODERS: dict[str, Callable[..., Any]] = {
     "graph": _graph,
     "sparse": _sparse,
     "edges": _edges,
-    **frames.DECODERS,
+    **pandas_values.DECODERS,
+    **polars_values.DECODERS,
+    **arrow_values.DECODERS,
     **parameters.DECODERS,
 }

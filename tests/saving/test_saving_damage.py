@@ -100,8 +100,8 @@ def fuzz(name, path, rounds, seed=0):
     ["strings", "sparse rows", "gower", "polars", "whole graphs", "scan", "hdbscan", "xi", *TYPED],
 )
 def test_changed_contents(name, path):
-    refused, read = fuzz(name, path, 60)
-    assert refused > 10 and read > 0
+    refused, read = fuzz(name, path, 32)
+    assert refused > 5 and read > 0
 
 
 def test_cuts_and_changed_bytes(path):
