@@ -89,6 +89,21 @@ def run_starts(ordered: Array) -> Rows:
     return np.flatnonzero(changes)
 
 
+def distinct(rows: Rows) -> Rows:
+    """The distinct rows in order. `np.unique` hashes them, and takes several times as long."""
+    if len(rows) < 50:  # For so few, a Python set beats NumPy's calls.
+        return np.array(sorted(set(rows.tolist())), np.intp)
+    rows = np.sort(rows)
+    return rows[run_starts(rows)]
+
+
+def rows_with(column: Array, values: Rows | list[int]) -> Rows:
+    """The rows of a column that hold one of these values."""
+    # For a few values, the kind "sort" makes NumPy compare the column with each, which is quicker.
+    kind: Any = "sort" if len(values) < 8 else None
+    return np.flatnonzero(np.isin(column, values, kind=kind))
+
+
 def runs_as_bytes(values: Array, starts: Rows) -> Iterable[bytes]:
     """The bytes of each run of `values`, so that whole runs can be compared."""
     blob = values.tobytes()

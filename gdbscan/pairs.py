@@ -15,6 +15,7 @@ from gdbscan.arrays import (
     Floats,
     Mask,
     Rows,
+    distinct,
     offsets,
     pack,
     run_starts,
@@ -241,6 +242,11 @@ def kth_distances(lists: Iterable[Pairs], k: int, n: int) -> Floats:
         np.add.at(sizes, pairs.p, 1)
         np.maximum.at(farthest, pairs.p, np.asarray(pairs.distance))
     return np.where(sizes >= k, farthest, np.inf)
+
+
+def distinct_pairs(pairs: Pairs) -> Pairs:
+    """Each of these pairs once, in order and without its distance."""
+    return Pairs(*unpack(distinct(pairs.keys())))
 
 
 def coalesced(blocks: Iterable[Pairs]) -> Iterator[Pairs]:

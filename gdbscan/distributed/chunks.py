@@ -31,7 +31,6 @@ from gdbscan.distributed.tables import (
     Output,
     Table,
     concatenate,
-    distinct,
     received,
     select,
     split_by_range,
@@ -41,7 +40,7 @@ from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import border_rule
 from gdbscan.engine.duplicates import Duplicates
 from gdbscan.engine.gdbscan import NOISE
-from gdbscan.pairs import Pairs
+from gdbscan.pairs import Pairs, distinct_pairs
 from gdbscan.predicates.measures import as_measure, default_metric
 from gdbscan.predicates.weights import WeightKinds, one_of_each, read_weights
 from gdbscan.protocols.spaces import Space
@@ -260,7 +259,7 @@ def _border_labels(job: Job, run: Run, borders: Table, owners: Rows, candidates:
     labels = np.append(np.full(count, NOISE), cores["label"])
     rule = border_rule(job.border, job.balls(both["value"], run), Data(both.get("object", [])))
     assert rule is not None
-    rule.assign(distinct(Pairs(owners, count + which)), labels)
+    rule.assign(distinct_pairs(Pairs(owners, count + which)), labels)
     return labels[:count]
 
 

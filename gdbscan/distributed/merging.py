@@ -25,7 +25,6 @@ from gdbscan.distributed.tables import (
     Output,
     Table,
     concatenate,
-    distinct,
     join_outboxes,
     received,
     select,
@@ -34,7 +33,7 @@ from gdbscan.distributed.tables import (
 )
 from gdbscan.engine.gdbscan import NOISE, number_clusters
 from gdbscan.engine.union_find import DisjointSets
-from gdbscan.pairs import Pairs
+from gdbscan.pairs import Pairs, distinct_pairs
 from gdbscan.predicates.ball import Balls
 from gdbscan.runtime.run import Run
 
@@ -145,7 +144,7 @@ def _equal_ids(ids: Rows, clusters: Rows, ids_elsewhere: Rows) -> Table:
     Shared core i has the id `ids[clusters[i]]` in this part, and `ids_elsewhere[i]` from its chunk.
     """
     other_ids, positions = np.unique(ids_elsewhere, return_inverse=True)
-    equal = distinct(Pairs(clusters, positions))
+    equal = distinct_pairs(Pairs(clusters, positions))
     own, other = ids[equal.p], other_ids[equal.q]
     differ = own != other
     return {"own": own[differ], "other": other[differ]}
@@ -163,11 +162,12 @@ def merge(job: Job, run: Run, inbox: list[Output]) -> Output:
     equal = concatenate([equal for _, equal in by_part.values()])
     ids = np.unique(np.concatenate([equal["other"], *ids_by_part.values()]))
     sets = DisjointSets(len(ids))
-    _unite(sets, ids.searchsorted(equal["own"]), ids.searchsorted(equal["other"]))
+    own, other = ids.searchsorted(np.array([equal["own"], equal["other"]]))
+    _unite(sets, own, other)
     labels = number_clusters(sets.roots(np.arange(len(ids))), np.ones(len(ids), bool))
     count = int(labels.max(initial=NOISE)) + 1
     labels = labels.astype(np.min_scalar_type(-count - 1))  # The smallest signed type that fits.
-    outbox = {part: [{"label": labels[ids.searchsorted(own)]}] for part, own in ids_by_part.items()}
+    outbox = {part: [{"label": labels[ids.searchsorted(its)]}] for part, its in ids_by_part.items()}
     return Output(outbox=outbox, clusters=count)
 
 

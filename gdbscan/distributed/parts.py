@@ -24,7 +24,6 @@ from gdbscan.distributed.tables import (
     Output,
     Table,
     concatenate,
-    distinct,
     received,
     select,
     split_by_range,
@@ -33,7 +32,7 @@ from gdbscan.distributed.tables import (
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import border_rule
 from gdbscan.engine.gdbscan import NOISE, best_answers, number_clusters
-from gdbscan.pairs import PairBuffer, Pairs, coalesced
+from gdbscan.pairs import PairBuffer, Pairs, coalesced, distinct_pairs
 from gdbscan.predicates.ball import Balls
 from gdbscan.predicates.weights import one_of_each
 from gdbscan.runtime.policy import budget
@@ -79,7 +78,7 @@ def search(job: Job, run: Run, part: Part, chunk_starts: Rows, inbox: list[Outpu
     is_needed = around.is_in_kept_pair | (local.clusters.of_member != NOISE)
     is_needed[candidates.p] = True
     needed = np.flatnonzero(is_needed)
-    new_position = np.cumsum(is_needed, dtype=np.int32) - 1
+    new_position: Array = np.cumsum(is_needed, dtype=np.int32) - 1
 
     columns = select(members, "row", "value", "object", "shared")
     searched = SearchedPart(
@@ -209,7 +208,9 @@ def candidate_cores(job: Job, balls: Balls, touching: Pairs, clusters: Clusters)
     if callable(job.border):  # A user's function must see every core.
         return touching
     if job.border == "first":  # Only the cluster matters, so its first core stands for all.
-        return distinct(Pairs(touching.p, clusters.first_cores[clusters.of_member[touching.q]]))
+        return distinct_pairs(
+            Pairs(touching.p, clusters.first_cores[clusters.of_member[touching.q]])
+        )
     rule = border_rule(job.border, balls, _NO_OBJECTS)
     if rule is None:  # With border="noise", no object joins a cluster.
         return Pairs.concatenate([])

@@ -12,9 +12,8 @@ from typing import Any
 import cloudpickle  # type: ignore[import-untyped]
 import numpy as np
 
-from gdbscan.arrays import Array, Rows, run_starts, sample, unpack
+from gdbscan.arrays import Array, Rows, sample
 from gdbscan.data.strings import StringColumn
-from gdbscan.pairs import Pairs
 
 Table = dict[str, Any]
 """Equally long arrays by name. A `StringColumn` may stand in for one."""
@@ -83,12 +82,6 @@ def split_by_range(table: Table, keys: Array, starts: Rows) -> Outbox:
     """Receiver i gets the rows whose keys lie in `starts[i] : starts[i + 1]`. Keys are sorted."""
     spans = itertools.pairwise(keys.searchsorted(starts).tolist())
     return {to: [take(table, np.arange(a, b))] for to, (a, b) in enumerate(spans) if a < b}
-
-
-def distinct(pairs: Pairs) -> Pairs:
-    """Each of these pairs once, in order."""
-    keys = np.sort(pairs.keys())
-    return Pairs(*unpack(keys[run_starts(keys)]))
 
 
 def _nbytes(value: Any) -> int:

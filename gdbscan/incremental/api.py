@@ -8,7 +8,6 @@ objects, which are those that were added and not removed.
 
 import contextlib
 import copy
-import functools
 import threading
 from collections.abc import Iterator
 from typing import Any
@@ -16,35 +15,26 @@ from typing import Any
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Array, Mask, Rows
+from gdbscan.arrays import Rows, distinct
 from gdbscan.binding import at_least
 from gdbscan.data import Data, Key
 from gdbscan.distributed.clients import is_collection
 from gdbscan.docstrings import documented
-from gdbscan.engine.borders import BorderOption, border_rule
-from gdbscan.engine.gdbscan import NOISE
-from gdbscan.engine.textbook import Textbook
-from gdbscan.incremental.journal import distinct
-from gdbscan.incremental.state import NO_NEW_OBJECTS, Settings, State
+from gdbscan.engine.borders import BorderOption
+from gdbscan.incremental.objects import ObjectTable
+from gdbscan.incremental.snapshot import Snapshot
+from gdbscan.incremental.state import NO_NEW_OBJECTS, EmptyState, Settings, State
 from gdbscan.predicates.ball import Ball
-from gdbscan.predicates.cores import MinWeight
 from gdbscan.predicates.measures import MetricOption, as_measure
 from gdbscan.predicates.weights import read_weights
 from gdbscan.protocols.indexes import Index
 from gdbscan.registry import registry
-from gdbscan.results import fields
-from gdbscan.results.clustering import Clustering
-from gdbscan.results.recipe import Recipe
 from gdbscan.results.views import counted
 from gdbscan.runtime.progress import ProgressOption
 from gdbscan.runtime.run import Run
 from gdbscan.spaces.function import Metric
 
 _MUTABLE = np.ndarray, list, set, dict, bytearray
-
-# The attributes that a snapshot makes on demand, and those that it makes them from.
-_LAZY = "_data", "_recipe", "_weights"
-_SOURCES = "_objects", "_rows", "_recipe_arguments", "_recipe_core"
 
 
 @documented
@@ -128,7 +118,8 @@ class Incremental:
         ball = Ball(eps, metric, index=index)
         if not ball.has_one_radius:
             raise TypeError("Incremental takes one radius for all objects. Pass a number as eps.")
-        self._state = State(Settings(ball, min_samples, once=duplicates == "once"))
+        settings = Settings(ball, min_samples, once=duplicates == "once")
+        self._state: State = EmptyState(settings, ObjectTable(), next_cluster_id=0)
 
     def add(self, objects: Any, weights: Any = None) -> Rows:
         """Insert a collection of objects.
@@ -184,10 +175,11 @@ class Incremental:
         1
         """
         with self._transaction(flush=False) as run:
-            if len(rows := distinct(self._state.objects.rows_of(ids))):
+            rows = distinct(self._state.objects.rows_of(ids))
+            if len(rows):
                 self._state = self._state.deleted(rows, run)
 
-    def result(self) -> "Snapshot":
+    def result(self) -> Snapshot:
         """The clustering of the live objects, oldest first.
 
         Returns
@@ -281,102 +273,5 @@ class Incremental:
         with self._lock, Run(*self._run_options) as run:
             self._state.restore()
             if flush:
-                self._state = self._state.flushed(run, self._state.journal)
+                self._state = self._state.flushed(run)
             yield run
-
-
-def _ids_field(value: Any, n: int, n_clusters: int) -> Array:
-    """The check that `load` applies to saved ids: an integer for each of the n rows."""
-    return fields.array(value, "i", n)
-
-
-class Snapshot(Clustering, saved_as="Snapshot"):
-    """A `Clustering` whose rows are the live objects, oldest first. Later updates do not show.
-
-    Attributes
-    ----------
-    ids : ndarray of int
-        For each row, the id that `Incremental.add` gave it.
-    cluster_ids : ndarray of int
-        For each row, its cluster's id, which stays while the cluster lasts. Noise is -1.
-
-    Notes
-    -----
-    The objects are gathered, and the metric is bound to them, only if something asks for that.
-
-    Examples
-    --------
-    >>> model = gd.Incremental(1, 2)
-    >>> model.remove(model.add([0, 1, 10, 11])[:2])
-    >>> result = model.result()
-    >>> result.ids, result.labels
-    (array([2, 3]), array([0, 0]))
-    """
-
-    ids: Rows
-    cluster_ids: Rows
-
-    saved_fields = Clustering.saved_fields | {"ids": _ids_field, "cluster_ids": _ids_field}
-
-    def __init__(self, state: State, key: Key | None, border: BorderOption, run: Run) -> None:
-        points = state.points
-        self._objects = state.objects
-        self._rows = state.objects.live_rows()
-        self._recipe_arguments = state.settings.ball, key, None, border, run.n_jobs
-        self._recipe_core = MinWeight(state.settings.min_samples)
-        self.ids = state.objects.table.id[self._rows]
-        point_of_row = state.objects.table.point[self._rows]
-        self.cluster_ids = points.table.cluster[point_of_row] if points else np.empty(0, np.intp)
-        self.is_core = self.cluster_ids != NOISE  # The table has ids for the cores alone.
-        if points and border == "nearest":
-            self.cluster_ids = points.cluster_ids(point_of_row, run)
-        self.labels, self.n_clusters = _labels(self.cluster_ids, self.is_core)
-        if self.n_clusters and border not in ("nearest", "noise"):
-            self._assign_borders(border, run)
-        self.stats = run.stats() | (points.balls.stats() if points else {})
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = super().__getstate__() | {name: getattr(self, name) for name in _LAZY}
-        # The sources are left out of a pickle, since they also hold objects that were deleted.
-        return {name: value for name, value in state.items() if name not in _SOURCES}
-
-    # `Clustering` sets these three when it is made. Here they wait until something reads them. The
-    # recipe holds the predicates and arguments that `predict` and `explain` search with.
-
-    @functools.cached_property
-    def _data(self) -> Data:  # type: ignore[override]
-        return self._objects.items(self._rows)
-
-    @functools.cached_property
-    def _recipe(self) -> Recipe:  # type: ignore[override]
-        return Recipe(self._data, *self._recipe_arguments, core=self._recipe_core)
-
-    @functools.cached_property
-    def _weights(self) -> Array:  # type: ignore[override]
-        return self._objects.table.weight[self._rows]
-
-    def _assign_borders(self, border: BorderOption, run: Run) -> None:
-        """Apply `border="first"` or a function to all borders, since any update may sway those."""
-        balls = self._searched  # The balls of the live objects, with a new index.
-        rule = border_rule(border, balls, self._data)
-        assert rule is not None
-        for touching in Textbook(balls, None, run).borders(self.is_core):  # type: ignore[arg-type]
-            chosen = rule.assign(touching, self.labels)
-            self.cluster_ids[chosen.p] = self.cluster_ids[chosen.q]
-
-
-def _labels(cluster_ids: Rows, is_core: Mask) -> tuple[Rows, int]:
-    """Each row's label and the number of clusters, which are numbered by their first cores."""
-    n = len(cluster_ids)
-    largest_id = cluster_ids.max(initial=NOISE)
-    if largest_id > 2 * n:  # Ids grow without bound, so their ranks keep the tables small.
-        ranks = np.unique(cluster_ids, return_inverse=True)[1]
-        return _labels(np.where(cluster_ids == NOISE, NOISE, ranks), is_core)
-    # Both tables are by cluster id. Their last entry is for noise, whose id is -1.
-    first_core = np.full(largest_id + 2, n)
-    label_of_id = np.full(largest_id + 2, NOISE)
-    cores = np.flatnonzero(is_core)
-    np.minimum.at(first_core, cluster_ids[cores], cores)
-    first_cores = np.sort(first_core[first_core < n])
-    label_of_id[cluster_ids[first_cores]] = np.arange(len(first_cores))
-    return label_of_id[cluster_ids], len(first_cores)

@@ -12,11 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Mask, Rows, batches
+from gdbscan.arrays import Array, Floats, Mask, Rows, batches, distinct
 from gdbscan.data import Data
 from gdbscan.growable import Columns
-from gdbscan.incremental.journal import distinct, shallow
 from gdbscan.indexes.growing import GrowingIndex
+from gdbscan.incremental.journal import shallow
 from gdbscan.pairs import Pairs
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.protocols.indexes import Need
@@ -63,7 +63,11 @@ class CachedBalls:
             yield from self.cache.balls(rows[is_cached])
         if cached < len(rows):
             unknown = rows[~is_cached]
-            yield from self.cache.recorded(unknown, self._index.balls(unknown, run))
+            recording = _Recording(self.cache, unknown)
+            for pairs in self._index.balls(unknown, run):
+                recording.add(pairs)
+                yield pairs
+            recording.finish()
 
     def ball(self, row: int, run: Run) -> list[int]:
         """One row's neighbours, for a loop in Python."""
@@ -73,9 +77,12 @@ class CachedBalls:
 
     def prefetch(self, rows: Rows, run: Run) -> None:
         """Search at once for balls that would be asked for one by one."""
-        if len(unknown := rows[~self.cache.has(rows)]):
-            for _ in self.within(distinct(unknown), run):  # Reading the balls caches them.
-                pass
+        unknown = rows[~self.cache.has(rows)]
+        if len(unknown):
+            recording = _Recording(self.cache, distinct(unknown))
+            for pairs in self._index.balls(recording.rows, run):
+                recording.add(pairs)
+            recording.finish()
 
     def for_engine(self, run: Run) -> Balls:
         """The same balls, as the engine takes them. They get an index of their own."""
@@ -99,27 +106,27 @@ class BallCache:
 
     def __init__(self, n: int) -> None:
         no_edges = np.empty(0, np.int32)
-        self._lists = Columns(first=np.empty(n, np.intp), size=np.full(n, _UNKNOWN))
+        self.lists = Columns(first=np.empty(n, np.intp), size=np.full(n, _UNKNOWN))
         self._edges = Columns(next=no_edges, head=no_edges, distance=np.empty(0))
 
     def __reduce__(self) -> tuple[type, tuple[int]]:
         """A pickled cache is empty."""
-        return BallCache, (self._lists.n,)
+        return BallCache, (self.lists.n,)
 
     def extend(self, kept: int, count: int) -> None:
         """Keep the first `kept` rows, and append `count` rows whose balls are unknown."""
-        self._lists = self._lists.appended(count, after=kept, size=_UNKNOWN)
+        self.lists = self.lists.appended(count, after=kept, size=_UNKNOWN)
 
     def clear(self) -> None:
-        self._lists.size[:] = _UNKNOWN
+        self.lists.size[:] = _UNKNOWN
         self._edges = self._edges.appended(0, after=0)  # No edge is kept, but their buffers are.
 
     def has(self, rows: Rows) -> Mask:
-        return np.asarray(self._lists.size[rows] != _UNKNOWN)
+        return np.asarray(self.lists.size[rows] != _UNKNOWN)
 
     def balls(self, rows: Rows) -> Iterator[Pairs]:
         """The balls of rows that it `has`."""
-        lists, edges = self._lists, self._edges
+        lists, edges = self.lists, self._edges
         blocks = batches(lists.size[rows]) if len(rows) > _FEW_BALLS else [slice(None)]
         for batch in blocks:
             yield Pairs(
@@ -129,58 +136,66 @@ class BallCache:
     def ball(self, row: int) -> list[int] | None:
         """One row's neighbours, or None if they are unknown."""
         # An array's `data` is a memoryview, which gives plain integers quickly.
-        size = self._lists.size.data[row]
+        size = self.lists.size.data[row]
         if size == _UNKNOWN:
             return None
         if size > _SHORT_LIST:
             return next(self.balls(np.array([row]))).q.tolist()
         next_edge, heads = self._edges.next.data, self._edges.head.data
-        edge = self._lists.first.data[row]
+        edge = self.lists.first.data[row]
         ball = []
         while edge != _END:
             ball.append(heads[edge])
             edge = next_edge[edge]
         return ball
 
-    def recorded(self, rows: Rows, blocks: Iterator[Pairs]) -> Iterator[Pairs]:
-        """Pass on the balls of these ascending, unknown rows, and keep them if they fit."""
-        lists = self._lists
-        lists.first[rows] = _END
-        sizes = np.zeros(len(rows), np.intp)
-        fits = True
-        for pairs in blocks:
-            fits = fits and self._store(pairs)
-            if fits:
-                np.add.at(sizes, rows.searchsorted(pairs.p), 1)
-            yield pairs
-        if fits:
-            lists.size[rows] = sizes  # Only now are the balls whole.
-
     def link_back(self, first_new: int) -> None:
         """Put the rows from `first_new` on into the cached balls of the earlier ones.
 
         Being neighbours is mutual, so the new rows' balls show which old balls they belong in.
         """
-        new = np.arange(first_new, self._lists.n)
+        new = np.arange(first_new, self.lists.n)
         if not self.has(new).all():  # Without the new balls, the old ones cannot be completed.
             self.clear()
             return
         for pairs in self.balls(new):
-            back = ((pairs.q < first_new) & self.has(pairs.q)).nonzero()[0]
-            if len(back) and not self._store(pairs.where(back).flipped()):
+            is_cached_earlier = (pairs.q < first_new) & self.has(pairs.q)
+            back = is_cached_earlier.nonzero()[0]
+            if len(back) and not self.store(pairs.where(back).flipped()):
                 return
-            np.add.at(self._lists.size, pairs.q[back], 1)
+            np.add.at(self.lists.size, pairs.q[back], 1)
 
-    def _store(self, pairs: Pairs) -> bool:
+    def store(self, pairs: Pairs) -> bool:
         """Add each pair to the list of its `p`. If they do not fit, clear all and return False."""
         used = self._edges.n
-        if used + pairs.size > min(budget(self._lists.n), _MOST_EDGES):
+        if used + pairs.size > min(budget(self.lists.n), _MOST_EDGES):
             self.clear()
             return False
         heads = pairs.q.astype(np.int32)
         self._edges = self._edges.appended(pairs.size, head=heads, distance=pairs.distance)
-        _push(np.ascontiguousarray(pairs.p), used, self._lists.first, self._edges.next)
+        _push(np.ascontiguousarray(pairs.p), used, self.lists.first, self._edges.next)
         return True
+
+
+class _Recording:
+    """Puts the balls of these ascending, unknown rows into a cache, block by block, if they fit."""
+
+    def __init__(self, cache: BallCache, rows: Rows) -> None:
+        self.rows = rows
+        self._cache = cache
+        self._sizes = np.zeros(len(rows), np.intp)
+        self._fits = True
+        cache.lists.first[rows] = _END
+
+    def add(self, pairs: Pairs) -> None:
+        self._fits = self._fits and self._cache.store(pairs)
+        if self._fits:
+            np.add.at(self._sizes, self.rows.searchsorted(pairs.p), 1)
+
+    def finish(self) -> None:
+        """Only now are the balls whole, and so count as cached."""
+        if self._fits:
+            self._cache.lists.size[self.rows] = self._sizes
 
 
 @tiered
@@ -207,6 +222,8 @@ def _walk(
         edge = first[row]
         while edge != _END:
             count -= 1
-            p[count], q[count], distance[count] = row, heads[edge], distances[edge]
+            p[count] = row
+            q[count] = heads[edge]
+            distance[count] = distances[edge]
             edge = next_edge[edge]
     return p, q, distance

@@ -18,10 +18,10 @@ from typing import Any
 
 import numpy as np
 
-from gdbscan.arrays import Rows
+from gdbscan.arrays import Rows, rows_with
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.engine.union_find import find, union
-from gdbscan.incremental.journal import Journal, rows_with
+from gdbscan.incremental.journal import Journal
 from gdbscan.pairs import Pairs
 from gdbscan.runtime import policy
 
@@ -48,33 +48,22 @@ class ClusterIds:
         self._cluster = cluster
         self._journal = journal
 
-    def insert_cores(self, new_cores: Rows, balls: Iterable[Pairs]) -> None:
-        """Make cores of these points: creation, absorption or merge.
-
-        `balls` pairs each new core `p` with each point `q` in its ball.
-        """
-        cluster = self._cluster
-        # Each new core starts as a cluster of its own, and is then united with its update seeds.
+    def begin_insertion(self, new_cores: Rows) -> "_Insertion":
+        """Make each of these points a core, at first in a cluster of its own."""
         provisional = range(self.next_id, self.next_id + len(new_cores))
-        self._journal.write(cluster, new_cores, provisional)
-        parent: Any = _SparseParents()
-        size: Any = defaultdict(lambda: 1)
-        for p, q, _ in balls:
-            touching_ids = set(zip(cluster[p].tolist(), cluster[q].tolist(), strict=True))
-            for own, seed in touching_ids:
-                # Old ids are below all provisional ones. Two new cores meet from both sides, and
-                # are united only from the side of the higher id.
-                if NOISE < seed < own:
-                    union(parent, size, own, seed)
+        self._journal.write(self._cluster, new_cores, provisional)
+        return _Insertion(self._cluster, new_cores, provisional)
 
-        roots = [find(parent, own) for own in provisional]
-        old_ids = [old for old in parent if old < self.next_id]
-        id_of_root = self._merge({old: find(parent, old) for old in old_ids})
+    def end_insertion(self, insertion: "_Insertion") -> None:
+        """Give the new cores their ids, once all are linked: creation, absorption or merge."""
+        roots = [find(insertion.parent, own) for own in insertion.provisional]
+        old_ids = [old for old in insertion.parent if old < self.next_id]
+        id_of_root = self._merge({old: find(insertion.parent, old) for old in old_ids})
         for root in roots:
             if root not in id_of_root:  # These new cores touch no old cluster, so they form one.
                 id_of_root[root] = self.next_id
                 self.next_id += 1
-        cluster[new_cores] = [id_of_root[root] for root in roots]
+        self._cluster[insertion.cores] = [id_of_root[root] for root in roots]
 
     def delete_cores(self, lost: Rows, ball: Callable[[int], list[int]], time_limit: float) -> None:
         """Demote these cores one by one, and split the clusters that they alone held together.
@@ -174,6 +163,26 @@ class ClusterIds:
         return id_of_root
 
 
+class _Insertion:
+    """A union-find over the provisional ids of new cores, and the few old ids that they meet."""
+
+    def __init__(self, cluster: Rows, cores: Rows, provisional: range) -> None:
+        self.cores = cores
+        self.provisional = provisional
+        self.parent: Any = _SparseParents()
+        self._size: Any = defaultdict(lambda: 1)
+        self._cluster = cluster
+
+    def link(self, balls: Pairs) -> None:
+        """Unite each new core `p` with its update seeds, which are the cores among `q`."""
+        ids = zip(self._cluster[balls.p].tolist(), self._cluster[balls.q].tolist(), strict=True)
+        for own, seed in set(ids):
+            # Old ids are below all provisional ones. Two new cores meet from both sides, and are
+            # united only from the side of the higher id.
+            if NOISE < seed < own:
+                union(self.parent, self._size, own, seed)
+
+
 def _split_off(seeds: set[int], cores_near: Callable[[int], set[int]]) -> Iterator[set[int]]:
     """All but one of the connected components that these update seeds are in.
 
@@ -213,7 +222,7 @@ class _BreadthFirst:
 
 
 class _SparseParents(dict[int, int]):
-    """The parents of a union-find over the few ids that an update meets. Each starts as a root."""
+    """The parents of a union-find, in which an id starts as a root when it is first read."""
 
     def __missing__(self, cluster: int) -> int:
         return self.setdefault(cluster, cluster)

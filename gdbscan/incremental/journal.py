@@ -3,20 +3,15 @@
 An update works on `shallow` copies of the state's objects, which replace the originals only when it
 has succeeded. The copies share their large arrays, the *columns*, with the originals. So the update
 writes to a column through a `Journal`, which keeps the old values and can put them back.
-
-Two quick forms of NumPy calls, which every step of an update uses, are here too.
 """
 
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gdbscan.arrays import Array, Rows, run_starts
+from gdbscan.arrays import Array, Rows, distinct
 
 T = TypeVar("T")
-
-_FEW_ROWS = 50  # For fewer rows than this, a Python set beats NumPy's calls.
-_FEW_VALUES = 8  # For fewer values than this, comparing with each beats a table of them.
 
 
 class _OldValues(NamedTuple):
@@ -85,18 +80,3 @@ def shallow(value: T) -> T:
     other = object.__new__(type(value))
     vars(other).update(vars(value))
     return other
-
-
-def distinct(rows: Rows) -> Rows:
-    """The distinct rows in order. `np.unique` hashes them, and takes several times as long."""
-    if len(rows) < _FEW_ROWS:
-        return np.array(sorted(set(rows.tolist())), np.intp)
-    rows = np.sort(rows)
-    return rows[run_starts(rows)]
-
-
-def rows_with(column: Array, values: Rows | list[int]) -> Rows:
-    """The rows of a column that hold one of these values."""
-    # For a few values, the kind "sort" makes NumPy compare the column with each in turn.
-    kind: Any = "sort" if len(values) < _FEW_VALUES else None
-    return np.flatnonzero(np.isin(column, values, kind=kind))

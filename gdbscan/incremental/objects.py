@@ -65,11 +65,7 @@ class Container(NamedTuple):
 
     def followed_by(self, other: "Container") -> "Container":
         """The container for the objects of both. Unlike lists and arrays mix as a plain list."""
-        if (self.kind, self.columns, self.row_shape) == (
-            other.kind,
-            other.columns,
-            other.row_shape,
-        ):
+        if self._layout == other._layout:
             return self._with_types_of(other) if other.extension_types else self
         has_extension_type = bool(self.extension_types or other.extension_types)
         if {self.kind, other.kind} <= {list, np.ndarray} and not has_extension_type:
@@ -109,6 +105,10 @@ class Container(NamedTuple):
         for name, template in self.extension_types.items():
             columns[name] = frames.with_extension_type(columns[name], template)
         return Data(frames.built(self.kind, columns, self.categorical))
+
+    @property
+    def _layout(self) -> tuple[Any, ...]:
+        return self.kind, self.columns, self.row_shape
 
     @property
     def _series_template(self) -> Any:

@@ -14,12 +14,10 @@ makes the weights integers, so a total is the same in whatever order they have c
 """
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Mask, Rows, run_starts
+from gdbscan.arrays import Mask, Rows, distinct, run_starts
 from gdbscan.data import Data
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.borders import border_rule
@@ -28,7 +26,8 @@ from gdbscan.engine.union_find import DisjointSets
 from gdbscan.growable import Columns
 from gdbscan.incremental.balls import CachedBalls
 from gdbscan.incremental.clusters import ClusterIds, FreshStartDue
-from gdbscan.incremental.journal import Journal, distinct, shallow
+from gdbscan.incremental.duplicates import Contents
+from gdbscan.incremental.journal import Journal, shallow
 from gdbscan.pairs import Pairs
 from gdbscan.predicates.weights import WeightScale
 from gdbscan.runtime import policy, rates
@@ -50,38 +49,6 @@ _RESTART_MARGIN = 10 * rates.SETUP  # Added to a fresh start, so that small sets
 # The most balls to prefetch for each lost core. One search for this many costs little more than a
 # search for one.
 _PREFETCHED = 64
-_LARGEST_INT64_UNIT = 2**31  # 2**31 weights of this size still add up within 64 bits.
-
-
-class Contents(NamedTuple):
-    """What some points stand for. The fields are columns of `PointSet.table`."""
-
-    objects: Rows
-    """How many objects. It is 0 once they are all deleted."""
-    oldest: Rows
-    """The oldest of those, as a row of the `ObjectTable`."""
-    weight: Array
-    """Their weight, in the units of the scale."""
-
-    @classmethod
-    def empty(cls, n: int, scale: WeightScale) -> "Contents":
-        """The contents of n points with no objects. Huge weights are kept as Python's integers."""
-        fits = scale.is_additive and scale.threshold < _LARGEST_INT64_UNIT
-        weight = np.zeros(n, np.int64 if fits else object)
-        return cls(np.zeros(n, np.intp), np.zeros(n, np.intp), weight)
-
-    def add(self, at: Rows, rows: Rows, units: Array, once: bool) -> None:
-        """Put the object `rows[i]` into entry `at[i]`. With `once`, only the heaviest counts."""
-        units = units.astype(self.weight.dtype, copy=False)
-        was_empty = self.objects[at] == 0
-        self.oldest[at[was_empty]] = rows[was_empty]
-        np.minimum.at(self.oldest, at, rows)
-        if once:
-            self.weight[at[was_empty]] = units[was_empty]
-            np.maximum.at(self.weight, at, units)
-        else:
-            np.add.at(self.weight, at, units)
-        np.add.at(self.objects, at, 1)
 
 
 class PointSet:
@@ -90,9 +57,9 @@ class PointSet:
     Attributes
     ----------
     table : Columns
-        For each point: the fields of `Contents`; the `total` weight in its ball, and whether that
-        is `partial`; its `cluster` id if it is a core, or else NOISE; and the `nearest_core` in
-        its ball, which is NOISE if there is none.
+        For each point: how many `objects` it stands for, the `oldest` of them and their `weight`;
+        the `total` weight in its ball, and whether that is `partial`; its `cluster` id if it is a
+        core, or else NOISE; and the `nearest_core` in its ball, which is NOISE if there is none.
     next_id : int
         The first cluster id that has never been given out.
     """
@@ -191,29 +158,30 @@ class PointSet:
         return Contents(table.objects[points], table.oldest[points], table.weight[points])
 
     def update(
-        self, points: Rows, contents: Contents, first_new: int, run: Run, journal: Journal
+        self, points: Rows, contents: Contents, n_new: int, run: Run, journal: Journal
     ) -> None:
         """Give these ascending points new contents, and update the totals and the clusters.
 
-        The points from `first_new` on have just been appended. It may raise `FreshStartDue`.
+        The last `n_new` rows of the table have just been appended. It may raise `FreshStartDue`.
         """
         table = self.table
         change = contents.weight - table.weight[points]
         journal.write(table.objects, points, contents.objects)
         journal.write(table.oldest, points, contents.oldest)
         journal.write(table.weight, points, contents.weight)
-        has_new = first_new < table.n
-        if has_new:
+        first_new = table.n - n_new
+        if n_new:
             self.balls.prefetch(np.arange(first_new, table.n), run)
             self.balls.cache.link_back(first_new)
 
-        # Each change is passed on to the old totals around it, while a new point adds up its own.
-        # Every row that the journal saves is tested for being a core below. The changed points
-        # need that test even if no total changes, so they are saved first.
+        # The journal also tells which totals were written. A changed point may cease to be a core
+        # even if its total stays, so it is entered there in any case.
         journal.save(table.total, points)
-        for p, q, _ in self._changed_balls(points, run):
+        for p, q, _ in self.balls.within(points, run):
+            self._forget_nearest_cores(q)
+            # Each change is passed on to the old totals around it. A new point adds up its own.
             passed_on = change[points.searchsorted(p)]
-            if has_new:
+            if n_new:
                 journal.add(table.total, p, np.where(p >= first_new, table.weight[q], 0))
                 passed_on[q >= first_new] = 0
             journal.add(table.total, q, passed_on)
@@ -231,27 +199,32 @@ class PointSet:
         gained = points[is_core & ~was_core]
         clusters = ClusterIds(table.cluster, self.next_id, journal)
         if len(lost):
-            self._prefetch_update_seeds(lost, run)
-            time_limit = SPLIT_TIME_LIMIT() * self.restart_cost
-            clusters.delete_cores(lost, lambda point: self.balls.ball(point, run), time_limit)
+            self._delete_cores(lost, clusters, run)
         if len(gained):
-            clusters.insert_cores(gained, self._changed_balls(gained, run))
+            self._insert_cores(gained, clusters, run)
         self.next_id = clusters.next_id
 
-    def _prefetch_update_seeds(self, lost: Rows, run: Run) -> None:
-        """Cache the balls of the cores near these lost ones, where the search for splits starts."""
-        seeds = lost[:0]
-        for _, q, _ in self._changed_balls(lost, run):
+    def _delete_cores(self, lost: Rows, clusters: ClusterIds, run: Run) -> None:
+        # The search for splits starts from the cores around these, so their balls are cached first.
+        seeds = np.empty(0, np.intp)
+        for _, q, _ in self.balls.within(lost, run):
+            self._forget_nearest_cores(q)
             if len(seeds) + len(q) < _PREFETCHED * len(lost):
                 seeds = np.concatenate([seeds, q[self.table.cluster[q] != NOISE]])
         self.balls.prefetch(seeds, run)
+        time_limit = SPLIT_TIME_LIMIT() * self.restart_cost
+        clusters.delete_cores(lost, lambda point: self.balls.ball(point, run), time_limit)
 
-    def _changed_balls(self, points: Rows, run: Run) -> Iterator[Pairs]:
-        """The balls of points that have changed. Their members' nearest cores become stale."""
-        for pairs in self.balls.within(points, run):
-            # This skips the journal, since a needless stale mark only costs a search.
-            self.table.nearest_core[pairs.q] = _STALE
-            yield pairs
+    def _insert_cores(self, gained: Rows, clusters: ClusterIds, run: Run) -> None:
+        insertion = clusters.begin_insertion(gained)
+        for pairs in self.balls.within(gained, run):
+            self._forget_nearest_cores(pairs.q)
+            insertion.link(pairs)
+        clusters.end_insertion(insertion)
+
+    def _forget_nearest_cores(self, points: Rows) -> None:
+        # This skips the journal, since a needless stale mark only costs a search.
+        self.table.nearest_core[points] = _STALE
 
     # Borders, which are worked out only when they are asked for.
 
@@ -271,22 +244,22 @@ class PointSet:
 
     def _nearest_cores(self, points: Rows, run: Run) -> Rows:
         """For each of these ascending points, the nearest core in its ball, or NOISE."""
-        touching: Pairs | None = None
+        touching: list[Pairs] = []
         for pairs in self.balls.within(points, run):
             to_cores = (self.table.cluster[pairs.q] != NOISE).nonzero()[0]
             if len(to_cores):
-                pairs = pairs.where(to_cores)
-                touching = pairs if touching is None else Pairs.concatenate([touching, pairs])
-                if touching.size > 2 * len(points):  # This keeps the memory linear.
-                    touching = self._one_core_each(touching, run)
+                touching.append(pairs.where(to_cores))
+            if sum(block.size for block in touching) > 2 * len(points):  # Memory stays linear.
+                touching = [self._one_core_each(touching, run)]
         cores = np.full(len(points), NOISE)
-        if touching is not None:
-            touching = self._one_core_each(touching, run)
-            cores[points.searchsorted(touching.p)] = touching.q
+        if touching:
+            nearest = self._one_core_each(touching, run)
+            cores[points.searchsorted(nearest.p)] = nearest.q
         return cores
 
-    def _one_core_each(self, touching: Pairs, run: Run) -> Pairs:
+    def _one_core_each(self, blocks: list[Pairs], run: Run) -> Pairs:
         """The nearest core `q` of each `p`. The engine's rule breaks ties, as in a fresh run."""
+        touching = blocks[0] if len(blocks) == 1 else Pairs.concatenate(blocks)
         near = touching.nearest(1) if touching.size > 1 else touching
         starts = run_starts(near.p)
         if len(starts) == near.size:  # There are no ties.

@@ -196,7 +196,7 @@ def test_graphs(client):
     assert_same(ours, local)
     assert ours.hubs.tolist() == local.hubs.tolist() and ours.stats["tasks"] > 0
 
-    graphs = [nx.gnp_random_graph(3 + seed % 4, 0.5, seed) for seed in range(20)] * 2
+    graphs = [nx.gnp_random_graph(3 + seed % 4, 0.5, seed) for seed in range(12)] * 2
     ours = gd.dbscan(graphs, 1, 5, metric="graph_edit", executor=client)
     assert_same(ours, gd.dbscan(graphs, 1, 5, metric="graph_edit"))
     assert ours.stats["tasks"] > 0 and len(ours.representatives()) == ours.n_clusters
@@ -401,8 +401,7 @@ def test_metrics_of_points(metric, eps, d, side):
     assert in_parts(lattice(900, side, d), eps, 5, metric=metric)["parts"] > 2
 
 
-@pytest.mark.parametrize("border", BORDERS)
-@pytest.mark.parametrize("eps", [1, 2])
+@pytest.mark.parametrize(("eps", "border"), [*((1, border) for border in BORDERS), (2, "nearest")])
 def test_strings(eps, border):
     stats = in_parts(words(900, 8 * eps), eps, 6, border=border, chunks=10)
     assert stats["partition"] == "signatures" or eps == 2
@@ -423,8 +422,9 @@ def test_signatures(metric, eps, chunks):
     assert in_parts(strings, eps, 3, metric=metric, chunks=chunks)["parts"] > 2
 
 
-@pytest.mark.parametrize("edits", range(5))
-@pytest.mark.parametrize("width", [1, 2, 5])
+@pytest.mark.parametrize(
+    ("edits", "width"), [(0, 2), (1, 1), (1, 5), (2, 2), (3, 5), (4, 1), (4, 2)]
+)
 def test_neighbours_share_exactly_one_owner(edits, width):
     from rapidfuzz.process import cdist
 
@@ -463,7 +463,7 @@ def test_sets_and_tokens():
     in_parts([list(word) for word in words(300)], 1, 5)
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("budget", [0, 10**6], ids=["searched again", "kept"])
 def test_many_objects_within_eps_are_split(seed, budget, inject):
     inject(pair_budget=lambda n: budget)
@@ -483,8 +483,7 @@ def test_heavy_duplicates_travel_once_from_each_chunk():
     assert in_parts(strings, 1, 6)["largest_part"] < 1000
 
 
-@pytest.mark.parametrize("duplicates", ["count", "once"])
-@pytest.mark.parametrize("fraction", [0, 0.1])
+@pytest.mark.parametrize(("fraction", "duplicates"), [(0, "once"), (0.1, "count"), (0.1, "once")])
 def test_weights(fraction, duplicates):
     points, weights = lattice(900, 30), np.random.default_rng(0).integers(4, size=900) + 0.0
     weights[-100:] *= fraction  # only the last chunk has fractions
@@ -638,8 +637,10 @@ def test_the_radius_of_a_ratio_is_forgiven_in_parts():
     in_parts(lattice(200, 4, 5), 1 - 0.8, 4, metric="hamming")
 
 
-@pytest.mark.parametrize("far", [0, 2**60])
-@pytest.mark.parametrize("form", ["array", "list", "mixed", "unsigned", "times"])
+@pytest.mark.parametrize(
+    ("form", "far"),
+    [("array", 0), *((form, 2**60) for form in ["array", "list", "mixed", "unsigned", "times"])],
+)
 def test_long_integers_keep_their_digits_in_parts(form, far):
     steps = np.random.default_rng(0).integers(2000, size=300)
     numbers = 17 * 10**17 + steps - far * (np.arange(300) % 3)

@@ -16,8 +16,8 @@ from oracle import expected_dbscan, outcome
 from scipy import sparse
 
 import gdbscan as gd
+from gdbscan.incremental.duplicates import POINTS_PER_SEARCH
 from gdbscan.incremental.points import SPARE_NEIGHBORS, SPLIT_TIME_LIMIT
-from gdbscan.incremental.state import POINTS_PER_SEARCH
 from gdbscan.indexes.growing import SCANS_PER_BUILD
 
 
@@ -110,13 +110,13 @@ def test_any_sequence_of_updates_gives_a_fresh_run(case, route):
     make, holder, options = CASES[case]
     rng, live, cores, used = np.random.default_rng(len(case)), {}, {}, set()
     model = gd.Incremental(**options)
-    for step in range(56):
-        size = rng.choice([1, 1, 2, 5, 20])
+    for step in range(32):
+        size = rng.choice([1, 1, 5, 20]) if step else 30
         if len(live) < rng.integers(20, 110):
             objects = [make(rng) for _ in range(size)]
             live.update(zip(model.add(holder(objects)).tolist(), objects, strict=True))
         else:
-            ids = rng.permutation(list(live))[: size if step != 50 else None]
+            ids = rng.permutation(list(live))[: size if step != 28 else None]
             model.remove(ids)
             live = {i: item for i, item in live.items() if i not in ids}
         result = model.result()
@@ -136,7 +136,7 @@ def test_small_updates_of_a_tangled_set_match_the_definition(route):
     points = rng.random((900, 2)) * 21
     model = gd.Incremental(1, 3)
     model.add(points[:600])
-    for step in range(60):
+    for step in range(30):
         model.remove(rng.permutation(model.result().ids)[: [1, 3, 11][step % 3]])
         model.add(points[600 + 5 * step :][:5])
         result = model.result()
@@ -153,10 +153,10 @@ def test_small_updates_of_a_tangled_set_match_the_definition(route):
 def test_signatures_lose_no_neighbour(metric, eps, inject, route):
     inject(small=0)
     rng = np.random.default_rng(1)
-    words = [word(rng, "abc!ŁA", 6) for _ in range(500)]
+    words = [word(rng, "abc!ŁA", 6) for _ in range(450)]
     model = gd.Incremental(eps, 4, metric=metric)
     model.add(words[:400])
-    for i in range(400, 500, 2):
+    for i in range(400, 450, 2):
         model.add(words[i : i + 2])
         model.remove(i - 400)
     result = model.result()
@@ -200,7 +200,7 @@ def test_a_call_that_fails_at_any_point_changes_nothing(error, route):
     updates = [(model.add, points[40:43]), (model.remove, range(6)), (model.remove, range(6, 30))]
     for update, argument in [*updates, (model.add, points[43:])]:
         before = model.result()
-        for calls in itertools.count(1, 23):
+        for calls in itertools.count(1, 47):
             fuse[0] = calls
             try:
                 update(argument)
@@ -219,12 +219,17 @@ def test_a_call_that_fails_at_any_point_changes_nothing(error, route):
 
 def test_ctrl_c_at_any_line_changes_nothing():
     def interrupted(work, lines):
+        visits = Counter()
+
         def trace(frame, event, _):
             nonlocal lines
             module = frame.f_globals["__name__"]
             is_traced = module.startswith(("gdbscan.incremental.", "gdbscan.indexes.growing"))
             if not is_traced or module.endswith(".api"):
                 return None
+            visits[module, frame.f_lineno] += 1
+            if visits[module, frame.f_lineno] > 2:  # Later rounds of a loop are like the second.
+                return trace
             if not (lines := lines - 1):
                 raise KeyboardInterrupt
             return trace

@@ -1,0 +1,127 @@
+"""Lets equal objects of an `Incremental` share one *point*, so that they cost no pairs.
+
+A point is a row of the metric's space, and its *ball* holds the points within eps. `Matcher` finds
+the point of each new object, and `Contents` adds up the objects that a point stands for.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gdbscan.arrays import Array, Rows, distinct, first_equal
+from gdbscan.engine.duplicates import Duplicates
+from gdbscan.incremental.balls import CachedBalls
+from gdbscan.incremental.objects import ObjectTable
+from gdbscan.predicates.weights import WeightScale
+from gdbscan.protocols.spaces import Space
+from gdbscan.runtime.policy import Tunable
+from gdbscan.runtime.run import Run
+
+POINTS_PER_SEARCH = Tunable(64.0)
+"""Testing this many points for duplicates takes about as long as the search for one ball."""
+
+_LARGEST_INT64_UNIT = 2**31  # 2**31 weights of this size still add up within 64 bits.
+_NO_ROWS = np.empty(0, np.intp)
+
+
+class Contents(NamedTuple):
+    """What some points stand for. Each array has an entry for each point."""
+
+    objects: Rows
+    """How many objects. It is 0 once they are all deleted."""
+    oldest: Rows
+    """The oldest of those, as a row of the `ObjectTable`."""
+    weight: Array
+    """Their weight, in the units of the scale."""
+
+    @classmethod
+    def empty(cls, n: int, scale: WeightScale) -> "Contents":
+        """The contents of n points with no objects. Huge weights are kept as Python's integers."""
+        fits = scale.is_additive and scale.threshold < _LARGEST_INT64_UNIT
+        weight = np.zeros(n, np.int64 if fits else object)
+        return cls(np.zeros(n, np.intp), np.zeros(n, np.intp), weight)
+
+    def add(self, at: Rows, rows: Rows, units: Array, once: bool) -> None:
+        """Put the object `rows[i]` into entry `at[i]`. With `once`, only the heaviest counts."""
+        units = units.astype(self.weight.dtype, copy=False)
+        was_empty = self.objects[at] == 0
+        self.oldest[at[was_empty]] = rows[was_empty]
+        np.minimum.at(self.oldest, at, rows)
+        if once:
+            self.weight[at[was_empty]] = units[was_empty]
+            np.maximum.at(self.weight, at, units)
+        else:
+            np.add.at(self.weight, at, units)
+        np.add.at(self.objects, at, 1)
+
+
+class Placement(NamedTuple):
+    """Where some new objects go."""
+
+    points: Rows
+    """The point of each object."""
+    founders: Rows
+    """The positions of the objects that get a new point, in the order of those points."""
+
+
+class Matcher:
+    """Tells which objects are equal. If `once`, equal objects count once, and so must be found."""
+
+    def __init__(self, space: Space, once: bool) -> None:
+        # `twins` finds the duplicates among some rows, or gives None if the metric cannot tell.
+        self._shares_points = once or space.twins(np.arange(1)) is not None
+        # An `opaque` metric is a user's function, which may put equal keys apart.
+        self._asks_metric = not (once and space.opaque)
+
+    def place_all(self, objects: ObjectTable, space: Space) -> Placement:
+        """Points for all objects. The space has a row for each."""
+        rows = np.arange(space.n)
+        if not self._shares_points or space.n == 1:
+            return Placement(rows, rows)
+        first = self._twins(space, rows)
+        firsts, sets = Duplicates.of(_first_equal_key(objects, rows) if first is None else first)
+        return Placement(sets, firsts)
+
+    def place_new(
+        self, objects: ObjectTable, oldest: Rows, balls: CachedBalls, run: Run
+    ) -> Placement:
+        """Points for the last objects of the table.
+
+        `oldest` has an object of each old point. The balls have a row for each old point, and then
+        one for each new object. For example, if of 10 old points 4 and 9 hold "a" and "b", then the
+        objects "b", "c", "c" get the points [9, 10, 10], and the founders are [1].
+        """
+        new = np.arange(len(oldest), balls.space.n)
+        old = _possibly_equal(balls, new, run) if self._shares_points else _NO_ROWS
+        if not self._shares_points or len(old) + len(new) == 1:
+            return Placement(new, np.arange(len(new)))
+        compared = np.append(old, new)
+        first = self._twins(balls.space, compared)
+        if first is None:
+            new_objects = np.arange(objects.table.n - len(new), objects.table.n)
+            first = _first_equal_key(objects, np.append(oldest[old], new_objects))
+        # The old points stay distinct, so each is the first of a set of equal ones.
+        firsts, sets = Duplicates.of(np.append(np.arange(len(old)), first[len(old) :]))
+        # The sets are in the order of their first rows, so each has the point at its own position.
+        return Placement(compared[sets[len(old) :]], firsts[len(old) :] - len(old))
+
+    def _twins(self, space: Space, points: Rows) -> Rows | None:
+        """For each point the position of the first equal one, or None if the keys must tell."""
+        return space.twins(points) if self._asks_metric else None
+
+
+def _first_equal_key(objects: ObjectTable, rows: Rows) -> Rows:
+    return first_equal(objects.keys(rows).hashables())
+
+
+def _possibly_equal(balls: CachedBalls, new: Rows, run: Run) -> Rows:
+    """The earlier points that a new one may equal: those at distance 0, or all if quicker."""
+    n_old = int(new[0])
+    # A large batch also searches its own rows, so that each of its searches takes longer.
+    per_search = max(POINTS_PER_SEARCH(), len(new) / POINTS_PER_SEARCH())
+    if len(new) * per_search >= n_old:
+        return np.arange(n_old)
+    found = _NO_ROWS
+    for _, q, distance in balls.within(new, run):
+        found = distinct(np.concatenate([found, q[(distance == 0) & (q < n_old)]]))
+    return found
