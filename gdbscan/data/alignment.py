@@ -1,4 +1,6 @@
-"""Matches a pandas series, given for an argument such as `weights=`, to the rows of the data.
+"""Matches labelled values, given for an argument such as `weights=`, to the rows of the data.
+
+They are a dict by node, which `by_node` reads, or a pandas series, which `aligned` reads.
 
 A series can be read in two ways. *By label*, each row gets the value that has the row's label in
 the series' index. *By position*, row i gets the i-th value. There are four cases:
@@ -12,6 +14,7 @@ the series' index. *By position*, row i gets the i-th value. There are four case
 A match that stays in doubt is an error. The callers check the length of what they get back.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,19 @@ import numpy as np
 from gdbscan.arrays import Rows
 from gdbscan.checks import brief
 from gdbscan.data import frames
+
+
+def by_node(name: str, spec: Any, nodes: list[Any]) -> Any:
+    """The values of a dict `spec` in the order of the nodes. Any other `spec` is returned as it is.
+
+    `name` is the argument that `spec` was passed as, for the message.
+    """
+    if isinstance(spec, Mapping):
+        for node in nodes:
+            if node not in spec:
+                raise ValueError(f"{name} has no value for the node {brief(node)}. Add one.")
+        return [spec[node] for node in nodes]
+    return spec
 
 
 def aligned(name: str, values: Any, labels: Any, frame: Any = None) -> Any:

@@ -3,15 +3,13 @@
 `Data` calls `read_edges`, which picks the reader `_from_...` for the container. The result is an
 `EdgeList`, whose nodes are numbered from 0.
 
-An igraph graph keeps its own numbers. Otherwise each end of an edge is a *mention* of a node: edge
-i has the mentions 2 i and 2 i + 1. Nodes are numbered in the order of their first mentions, which
-is the order that NetworkX would give them.
+An igraph graph keeps its own numbers. Otherwise `number_nodes` numbers them in the order in which
+the edges first mention them.
 """
 
-import contextlib
-import functools
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from itertools import chain
 from numbers import Number
 from operator import itemgetter
@@ -20,14 +18,12 @@ from typing import Any
 import numpy as np
 
 from gdbscan import errors
-from gdbscan.arrays import BLOCK, Array, Rows, boxed, earliest, first_equal
-from gdbscan.checks import brief, is_missing
+from gdbscan.arrays import Array, boxed, first_equal
+from gdbscan.checks import brief
 from gdbscan.data import frames
-from gdbscan.data.containers import check_size, is_igraph
+from gdbscan.data.containers import check_size, is_graph, is_igraph
 from gdbscan.data.edge_lengths import length_names
-from gdbscan.data.graph import takes_kernels
-from gdbscan.runtime.jit import kernel
-from gdbscan.runtime.run import Run, current_run
+from gdbscan.data.node_numbers import as_list, number_nodes
 
 END_NAMES = (
     ("source", "target"),
@@ -42,8 +38,6 @@ END_NAMES = (
 DIRECTED = "The graph is directed, but being neighbours must be mutual. Make it undirected: "
 
 _VERTEX_NAMES = "name", "_nx_name"  # The second is what igraph's `from_networkx` writes.
-# Integer nodes index a table directly, if that takes at most this many entries for each edge.
-_TABLE_ENTRIES_PER_EDGE = 8
 
 Columns = Mapping[Any, Callable[[], Array | list[Any]]]
 """For each attribute, a function that reads its values. Most are never needed."""
@@ -61,7 +55,7 @@ class EdgeList:
     is_multigraph: bool = False
     """Whether a repeat is an edge of its own, and not one edge that is listed again."""
 
-    @functools.cached_property
+    @cached_property
     def nodes(self) -> dict[Any, dict[Any, Any]]:
         """The attributes of each node, as in NetworkX."""
         return dict(zip(self.names, as_records(self.node_columns, len(self.names)), strict=True))
@@ -82,11 +76,16 @@ class EdgeList:
         return self.to_networkx()
 
 
+def has_named_nodes(graph: Any) -> bool:
+    """Whether nodes have names and attributes. Those of an adjacency matrix have only numbers."""
+    return is_graph(graph) or isinstance(graph, EdgeList)
+
+
 def as_records(columns: Columns, size: int) -> Iterable[dict[Any, Any]]:
     """A dict of attributes for each of `size` nodes or edges."""
     if not columns:
         return (frames.Record() for _ in range(size))
-    rows = zip(*(_as_list(read()) for read in columns.values()), strict=True)
+    rows = zip(*(as_list(read()) for read in columns.values()), strict=True)
     return (frames.Record(zip(columns, row, strict=True)) for row in rows)
 
 
@@ -114,36 +113,51 @@ def _from_igraph(graph: Any) -> EdgeList:
             DIRECTED + "graph.as_undirected(mode='each'), or mode='mutual' to keep only the edges "
             "that go both ways."
         )
-    node_columns = {
-        name: functools.partial(graph.vs.__getitem__, name) for name in graph.vs.attributes()
-    }
-    edge_columns = {
-        name: functools.partial(graph.es.__getitem__, name) for name in graph.es.attributes()
-    }
-    attribute = next((name for name in _VERTEX_NAMES if name in node_columns), None)
-    names = list(range(graph.vcount())) if attribute is None else graph.vs[attribute]
-    if attribute is not None:
-        is_repeat = first_equal(names) != np.arange(len(names))
-        if is_repeat.any() or None in names:
-            vertex = names.index(None) if None in names else int(np.argmax(is_repeat))
-            raise ValueError(
-                f"Vertex {vertex} has no name of its own: it is called {brief(names[vertex])}. "
-                f"Give each vertex one, or go by their numbers: del graph.vs[{attribute!r}]."
-            )
+    names = _vertex_names(graph)
+    edge_columns, node_columns = _igraph_columns(graph.es), _igraph_columns(graph.vs)
     ends = np.fromiter(chain.from_iterable(graph.get_edgelist()), np.intp, 2 * graph.ecount())
     return EdgeList(names, ends[::2], ends[1::2], edge_columns, node_columns, is_multigraph=True)
+
+
+def _igraph_columns(elements: Any) -> Columns:
+    """The attributes of igraph's sequence of vertices or edges."""
+
+    def read(name: Any) -> list[Any]:
+        values: list[Any] = elements[name]
+        return values
+
+    return {name: partial(read, name) for name in elements.attributes()}
+
+
+def _vertex_names(graph: Any) -> list[Any]:
+    """The distinct names of an igraph graph's vertices, or their numbers if they have none."""
+    attribute = next((name for name in _VERTEX_NAMES if name in graph.vs.attributes()), None)
+    if attribute is None:
+        return list(range(graph.vcount()))
+    names: list[Any] = graph.vs[attribute]
+    is_repeat = first_equal(names) != np.arange(len(names))
+    if is_repeat.any() or None in names:
+        vertex = names.index(None) if None in names else int(np.argmax(is_repeat))
+        raise ValueError(
+            f"Vertex {vertex} has no name of its own: it is called {brief(names[vertex])}. "
+            f"Give each vertex one, or go by their numbers: del graph.vs[{attribute!r}]."
+        )
+    return names
 
 
 def _from_frame(frame: Any) -> EdgeList:
     names = frames.column_names(frame)
     if len(names) < 2:
         raise ValueError(f"A table of edges needs a column for each end, but this has {names}.")
-    ends = _named_ends(names) or _first_two(frame, names)
+    ends = _named_ends(names)
+    if ends is None:
+        _check_first_two_are_ends(frame, names)
+        ends = 0, 1
     columns = frames.split(frame)
     if names == [0, 1, 2]:  # A frame of triples, which had no names.
         names[2] = "weight"
     attributes = {
-        name: functools.partial(frames.objects_in, column)
+        name: partial(frames.objects_in, column)
         for position, (name, column) in enumerate(zip(names, columns, strict=True))
         if position not in ends
     }
@@ -163,8 +177,8 @@ def _named_ends(names: list[Any]) -> tuple[int, int] | None:
     return None
 
 
-def _first_two(frame: Any, names: list[Any]) -> tuple[int, int]:
-    """Take the first two columns for the ends, or refuse a frame that suggests otherwise."""
+def _check_first_two_are_ends(frame: Any, names: list[Any]) -> None:
+    """Refuse a frame that may be a matrix, or whose names suggest other columns for the ends."""
     height, width = frame.shape
     is_matrix = height == width and frames.matrix(frame) is not None
     if height + 1 == width:  # The first column may hold the labels of a matrix's rows.
@@ -177,7 +191,6 @@ def _first_two(frame: Any, names: list[Any]) -> tuple[int, int]:
             f"It is unclear which of the columns {names} hold the ends of the edges. Name those "
             "two source and target."
         )
-    return 0, 1
 
 
 def _from_array(array: Array) -> EdgeList:
@@ -218,9 +231,9 @@ def _from_tuples(edges: list[Any]) -> EdgeList:
     attributes: dict[Any, Callable[[], list[Any]]] = {}
     if widths == {3} and all(issubclass(kind, Mapping) for kind in set(map(type, column(2)))):
         for name in dict.fromkeys(chain.from_iterable(column(2))):
-            attributes[name] = functools.partial(_values_of, name, edges)
+            attributes[name] = partial(_values_of, name, edges)
     elif widths == {3}:
-        attributes["weight"] = functools.partial(column, 2)
+        attributes["weight"] = partial(column, 2)
     return _from_ends(column(0), column(1), attributes)
 
 
@@ -230,127 +243,7 @@ def _values_of(name: Any, edges: list[Any]) -> list[Any]:
 
 
 def _from_ends(sources: Any, targets: Any, attributes: Columns) -> EdgeList:
-    """The edges from `sources[i]` to `targets[i]`, with nodes numbered by their first mention."""
-    sources, targets = _as_nodes(sources), _as_nodes(targets)
-    if isinstance(sources, np.ndarray) and isinstance(targets, np.ndarray):
-        return EdgeList(*_number_integers(sources, targets, current_run()), attributes)
-    ends = np.column_stack([boxed(_as_list(sources)), boxed(_as_list(targets))]).ravel()
-    # Ctrl-C is heard between the blocks.
-    blocks = (ends[start : start + BLOCK].tolist() for start in range(0, len(ends), BLOCK))
-    try:
-        first = first_equal(chain.from_iterable(blocks))
-    except TypeError as error:
-        raise TypeError(
-            f"A node must be hashable, such as a number, string or tuple: {error}."
-        ) from None
-    is_first = first == np.arange(len(first))
-    names = ends[is_first].tolist()
-    _check_present(names, np.flatnonzero(is_first) // 2)
-    node_of_mention = (np.cumsum(is_first) - 1)[first]
-    return EdgeList(names, node_of_mention[::2], node_of_mention[1::2], attributes)
-
-
-def _as_nodes(ends: Array | list[Any]) -> Array | list[Any]:
-    """These nodes as an array of 64-bit integers if they all fit one, and otherwise as a list."""
-    if isinstance(ends, list):
-        if set(map(type, ends)) == {int}:
-            with contextlib.suppress(OverflowError):
-                return _as_nodes(np.fromiter(ends, np.int64, len(ends)))
-        return ends
-    if ends.dtype.kind == "i":
-        return ends.astype(np.int64, copy=False)
-    if ends.dtype.kind == "f":
-        is_fraction = np.isfinite(ends) & (ends != np.rint(ends))
-        if is_fraction.any():
-            row = int(np.argmax(is_fraction))
-            raise ValueError(
-                "Expected a graph, but the edge in row "
-                + errors.row_number(row)
-                + f" would end at {ends[row]}. Nodes must be whole numbers or names."
-            )
-    if ends.dtype.kind in "uf" and (np.abs(ends.astype(float)) < 2.0**62).all():
-        return ends.astype(np.int64)
-    return _as_list(ends)
-
-
-def _number_integers(sources: Array, targets: Array, run: Run) -> tuple[list[int], Array, Array]:
-    """The nodes in the order of their first mention, and the numbers of each edge's ends.
-
-    This is the fast path for integer nodes. They index a table, so that nothing is hashed.
-    """
-    m = len(sources)
-    if not m:
-        return [], sources, targets
-
-    # The bitwise or of all nodes is at least as large as each, and is negative if any is.
-    bits = run.map_slices(lambda part: np.bitwise_or.reduce(sources[part] | targets[part]), m)
-    bound = int(np.bitwise_or.reduce(bits))
-    if not 0 <= bound < _TABLE_ENTRIES_PER_EDGE * m:
-        # The nodes are negative or too large for a table, so their ranks are numbered instead.
-        distinct, ranks = np.unique(np.concatenate([sources, targets]), return_inverse=True)
-        names, p, q = _number_integers(ranks[:m], ranks[m:], run)
-        return distinct[names].tolist(), p, q
-
-    first_mention = np.full(bound + 1, 2 * m)  # By node. It starts past every mention.
-    is_compiled = takes_kernels(bound + 1, m)
-
-    def candidates(part: slice) -> Rows:
-        """Mentions by these edges, among which are all first mentions."""
-        if not is_compiled:
-            return np.arange(2 * part.start, 2 * part.stop)
-        return _earliest_mentions(sources, targets, part.start, part.stop, first_mention)
-
-    def nodes_of(mentions: Rows) -> Rows:
-        edges, is_target = mentions >> 1, mentions & 1
-        return np.where(is_target, targets[edges], sources[edges])
-
-    # Threads share the table and may undo each other's writes, so one last pass decides.
-    mentions = np.concatenate(run.map_slices(candidates, m))
-    first_mentions = earliest(first_mention, nodes_of(mentions), mentions)
-    nodes = nodes_of(first_mentions)
-    number = np.empty(len(first_mention), np.int32)
-    number[nodes] = np.arange(len(nodes))
-    p, q = np.empty((2, m), np.int32)
-
-    def renumber(part: slice) -> None:
-        number.take(sources[part], out=p[part], mode="clip")
-        number.take(targets[part], out=q[part], mode="clip")
-
-    run.map_slices(renumber, m)
-    return nodes.tolist(), p, q
-
-
-@kernel
-def _earliest_mentions(sources: Rows, targets: Rows, start: int, stop: int, first: Rows) -> Rows:
-    """The mentions by edges `start:stop` that are the earliest of their node so far.
-
-    `first` has the earliest known mention of each node, and is updated in place.
-    """
-    mentions = np.empty(2 * (stop - start), np.intp)
-    found = 0
-    for mention in range(2 * start, 2 * stop):
-        edge = np.uintp(mention >> 1)  # Unsigned indices spare numba's test for negative ones.
-        node = np.uintp(targets[edge] if mention & 1 else sources[edge])
-        if mention < first[node]:
-            first[node] = mentions[found] = mention
-            found += 1
-    return mentions[:found].copy()
-
-
-def _check_present(names: list[Any], rows: Rows) -> None:
-    """Refuse a node that is a missing value or "". `rows` has the first edge of each node."""
-    for name, row in zip(names, rows.tolist(), strict=True):
-        is_absent = not name if isinstance(name, str) else is_missing(name)
-        if is_absent:
-            raise ValueError(
-                "The edge in row "
-                + errors.row_number(row)
-                + " lacks an end. Fill it or drop the row."
-            )
-
-
-def _as_list(values: Array | list[Any]) -> list[Any]:
-    return values.tolist() if isinstance(values, np.ndarray) else values
+    return EdgeList(*number_nodes(sources, targets), attributes)
 
 
 def _folded(name: Any) -> str:

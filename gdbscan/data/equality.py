@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from gdbscan.arrays import Array
 from gdbscan.checks import is_missing
 from gdbscan.data.frames import Record
 from gdbscan.emptied import Emptied
@@ -35,6 +36,13 @@ def all_by_value(values: list[Any]) -> list[Any]:
     return values if kinds <= _PLAIN or is_unmixed else [by_value(value) for value in values]
 
 
+def row_stand_ins(array: Array) -> list[Any]:
+    """`by_value` of each row. That of a matrix or a structured array becomes a tuple."""
+    rows: list[Any] = array.tolist()
+    is_flat = array.ndim == 1 and not array.dtype.names
+    return rows if is_flat else all_by_value(list(map(tuple, rows)))
+
+
 def by_value(value: Any) -> Any:
     """Equal sets, dicts, numbers and times give equal stand-ins, whatever their order or class."""
     if type(value) in _PLAIN:
@@ -52,6 +60,16 @@ def by_value(value: Any) -> Any:
         return frozenset(map(by_value, value))
     # NumPy would round a large integer to compare it with a float.
     return value.item() if isinstance(value, np.generic) else value
+
+
+def all_by_type_and_value(values: list[Any]) -> list[Hashable]:
+    """Stand-ins that are equal where those of `by_type_and_value` are, but are often quicker."""
+    kinds = set(map(type, values))
+    if kinds <= {str, int}:
+        return values
+    if kinds <= {set, frozenset}:
+        return [frozenset(value) for value in values]  # `map` would not hear Ctrl-C.
+    return list(map(by_type_and_value, values))
 
 
 def by_type_and_value(value: Any) -> Any:

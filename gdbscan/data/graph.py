@@ -17,9 +17,9 @@ from gdbscan.arrays import (
     Floats,
     Rows,
     batches,
+    distinct,
     offsets,
     ranges,
-    run_starts,
     shortest_first,
     unpack,
 )
@@ -62,9 +62,8 @@ class Graph(NamedTuple):
         """From the two ends of edges without lengths. Loops and repeats are dropped."""
         if not takes_kernels(n, len(p)):
             edges = Pairs(p.astype(np.intp), q.astype(np.intp)).where(p != q)
-            keys = np.sort(np.concatenate([edges.keys(), edges.flipped().keys()]))
-            return cls.of(n, Pairs(*unpack(keys[run_starts(keys)])))
-
+            keys = np.concatenate([edges.keys(), edges.flipped().keys()])
+            return cls.of(n, Pairs(*unpack(distinct(keys))))
         return cls._by_counting_sort(n, p, q, run)._without_repeats(run)
 
     @classmethod
@@ -72,12 +71,15 @@ class Graph(NamedTuple):
         """List each edge from both ends, and drop loops. Each task takes a slice of the edges."""
         # Each task has n counters of its own, which together must not outgrow the edges.
         n_tasks = min(max(run.workers, len(p) // _EDGES_PER_TASK), len(p) // n + 1)
-        ends = (np.array_split(np.ascontiguousarray(end, np.int32), n_tasks) for end in (p, q))
+        pieces_of_p = np.array_split(np.ascontiguousarray(p, np.int32), n_tasks)
+        pieces_of_q = np.array_split(np.ascontiguousarray(q, np.int32), n_tasks)
         counters = np.zeros((n_tasks, n), np.intp)
-        tasks = list(zip(*ends, counters, strict=True))
 
         def list_both_ways(heads: Array) -> None:
-            run.map(lambda task: _list_both_ways(task[0], task[1], task[2], heads), tasks)
+            def task(i: int) -> None:
+                _list_both_ways(pieces_of_p[i], pieces_of_q[i], counters[i], heads)
+
+            run.map(task, range(n_tasks))
 
         # The first pass writes no heads, and only counts each node's edges in each task.
         list_both_ways(np.empty(0, np.int32))
@@ -88,7 +90,9 @@ class Graph(NamedTuple):
             """Replace each count by the entry at which that task writes that node's first edge."""
             starts = indptr[nodes]
             for counts in counters[:, nodes]:
-                counts[:], starts = starts, starts + counts
+                ends = starts + counts
+                counts[:] = starts
+                starts = ends
 
         run.map_slices(counts_to_starts, n)
         heads = np.empty(indptr[-1], np.int32)
@@ -100,12 +104,12 @@ class Graph(NamedTuple):
         indptr, heads, _ = self
         degrees = np.empty(self.n, np.intp)
 
-        def distinct(part: slice) -> Array:
+        def kept_heads(part: slice) -> Array:
             is_listed = np.zeros(self.n, bool)
             end = _drop_repeats(part.start, part.stop, indptr, heads, degrees, is_listed)
             return heads[indptr[part.start] : end]
 
-        kept = run.map(distinct, self.parts(run))
+        kept = run.map(kept_heads, self.parts(run))
         if sum(map(len, kept)) == len(heads):
             return self
         return Graph(offsets(degrees), np.concatenate(kept))

@@ -17,7 +17,7 @@ In any state `values` is the container, and `objects`, `boxed` and `stacked` are
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -34,17 +34,12 @@ from gdbscan.arrays import (
 )
 from gdbscan.checks import brief, is_missing
 from gdbscan.data import frames
-from gdbscan.data.alignment import aligned
+from gdbscan.data.alignment import aligned, by_node
 from gdbscan.data.containers import check_size, is_graph, is_igraph, is_sparse, snapshot
-from gdbscan.data.edge_list import EdgeList, read_edges
-from gdbscan.data.equality import all_by_value, by_type_and_value
+from gdbscan.data.edge_list import EdgeList, has_named_nodes, read_edges
+from gdbscan.data.equality import all_by_type_and_value, all_by_value, row_stand_ins
 from gdbscan.data.frames import is_frame, is_series, records
-from gdbscan.data.keys import Key, by_node, columns, getter, names_in
-from gdbscan.emptied import marking_emptied
-
-# A list of fewer strings than this, and than there are rows, is taken for names of columns even if
-# one is unknown. A misspelt name is then reported as such.
-_FEW_NAMES = 10
+from gdbscan.data.keys import Key, are_names, attribute_graph, picked
 
 
 class Data:
@@ -237,27 +232,13 @@ class Data:
         """What `key` picks from each object. A node's fields are its attributes."""
         if key is None:
             return self
-        keys = Data(self._apply(key)) if callable(key) else self._fields(key)
+        values, names = picked(self, key)
+        keys = Data(values)
+        if names is not None:
+            keys.names = names
         keys.graph = self.graph
         keys.index = self.index
         return keys
-
-    def _fields(self, key: Key) -> "Data":
-        """The columns, fields or attributes that a key names."""
-        # Under several levels of headers, a tuple is the name of one column.
-        is_one_name = isinstance(key, tuple) and is_frame(self.values) and key in (self.names or ())
-        names = [key] if is_one_name else names_in(key)
-        picked = columns(self.values, names)
-        if picked is not None:  # The values are a frame or a matrix.
-            return Data(picked)
-        if len(names) > 1 and self._are_dicts_with(names):
-            # A dict may leave out the fields that it does not know.
-            fields = Data([tuple(map(item.get, names)) for item in self.objects])
-        else:
-            fields = Data(self._apply(getter(names, self._graph_of_attributes)))
-        if len(names) > 1 and not all(isinstance(name, int) for name in names):
-            fields.names = names
-        return fields
 
     def column(self, name: str, spec: Any) -> "Data":
         """Read the argument `name`, such as "weights", which gives one value for each row.
@@ -285,12 +266,12 @@ class Data:
         """These values, aligned by label if both they and the rows have labels."""
         if frames.index_of(values) is None:
             return values
-        labels = self._nodes() if _has_named_nodes(self.graph) else self.index
+        labels = self._nodes() if has_named_nodes(self.graph) else self.index
         return values if labels is None else aligned(name, values, labels, self.values)
 
     def node_attributes(self, names: list[Any]) -> dict[Any, list[Any]]:
         """For each of these attributes that the first node has, its value on every node."""
-        if not names or not self.n or self._graph_of_attributes is None:
+        if not names or not self.n or attribute_graph(self) is None:
             return {}
         nodes = self.graph.nodes
         return {
@@ -309,11 +290,7 @@ class Data:
             return list(self.values.tolist())
         if isinstance(self.values, np.ndarray) and self.values.dtype.kind in "iuf":
             return [row.tobytes() for row in self.values + 0]  # Adding 0 turns -0.0 into 0.0.
-        if (kinds := set(map(type, self.objects))) <= {str, int}:
-            return self.objects
-        if kinds <= {set, frozenset}:
-            return [frozenset(item) for item in self.objects]  # `map` would not hear Ctrl-C.
-        return list(map(by_type_and_value, self.objects))
+        return all_by_type_and_value(self.objects)
 
     def groups(self, name: str) -> Rows:
         """For each row, the first row with an equal value.
@@ -330,10 +307,8 @@ class Data:
             values = all_by_value(data.objects)
         elif data.values.ndim == 1 and data.values.dtype.kind in "iu":  # No integer is missing.
             return first_equal_rows(data.values[:, None])
-        elif data.values.ndim == 1 and not data.values.dtype.names:
-            values = data.values.tolist()
-        else:  # Each row of a matrix or a structured array becomes a tuple.
-            values = all_by_value(list(map(tuple, data.values.tolist())))
+        else:
+            values = row_stand_ins(data.values)
         first = first_equal(values)
         for row in np.flatnonzero(first == np.arange(self.n)).tolist():
             value = values[row]
@@ -356,10 +331,6 @@ class Data:
             return _typed(column.series)
         return column
 
-    def _are_dicts_with(self, names: list[Any]) -> bool:
-        are_dicts = isinstance(self.values, list) and set(map(type, self.values)) == {dict}
-        return are_dicts and all(name in (self.names or []) for name in names)
-
     def _nodes(self) -> list[Any]:
         """The graph's node for each row, even if `values` holds what a key picked of them."""
         if isinstance(self.graph, EdgeList):
@@ -377,47 +348,9 @@ class Data:
                 "scan, Structural or gd.metric."
             )
 
-    def _apply(self, key: Callable[[Any], Any]) -> list[Any]:
-        """The key of each object. An error in the function gets a note that names the row."""
-        keys: list[Any] = []
-        try:
-            with marking_emptied(keys):
-                for item in self.objects:  # `map` would swallow a StopIteration from the key.
-                    keys.append(key(item))
-        except Exception as error:
-            error.add_note(f"Raised by the key of {self.show(len(keys))}.")
-            raise
-        return keys
-
     def names_columns(self, spec: Any) -> bool:
         """Whether this is a list of column names, and not a value for each row."""
-        if not isinstance(spec, list | tuple) or not spec:
-            return False
-        known = self._field_names()
-        if all(isinstance(name, str) for name in spec):
-            return len(spec) < min(self.n, _FEW_NAMES) or all(name in known for name in spec)
-        # pandas allows names of any type, but a list as long as the frame holds values.
-        if not is_frame(self.values) or len(spec) == self.n:
-            return False
-        return all(isinstance(name, Hashable) and name in known for name in spec)
-
-    def _field_names(self) -> list[Any]:
-        """The columns of a frame, or the attributes of the first node, or the first dict's keys."""
-        if is_frame(self.values):
-            return frames.column_names(self.values)
-        if self._graph_of_attributes is not None and self.n:
-            return list(self.graph.nodes[self.values[0]])
-        return list(self.values[0]) if self.n and isinstance(self.objects[0], dict) else []
-
-    @property
-    def _graph_of_attributes(self) -> Any:
-        """The graph that holds these objects' attributes, or None."""
-        return self.graph if self.are_nodes and _has_named_nodes(self.graph) else None
-
-
-def _has_named_nodes(graph: Any) -> bool:
-    """Whether nodes have names and attributes. Those of an adjacency matrix have only numbers."""
-    return is_graph(graph) or isinstance(graph, EdgeList)
+        return are_names(self, spec)
 
 
 def _typed(series: Any) -> Data:

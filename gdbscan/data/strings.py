@@ -44,7 +44,7 @@ class StringColumn:
     @classmethod
     def of(cls, strings: list[str], joined: str | None = None) -> "StringColumn":
         """The column of these strings. If they are `joined` by NULs already, that saves a pass."""
-        codes = _code_points("\0".join([*strings, ""]) if not joined else joined + "\0")
+        codes = _code_points(joined + "\0" if joined else "\0".join([*strings, ""]))
 
         def after_nuls(first: int) -> Rows:
             return np.flatnonzero(codes[first : first + _CODES_PER_TASK] == 0) + (first + 1)
@@ -66,31 +66,7 @@ class StringColumn:
         array = _arrow_strings(series)
         if array is None:
             return None
-        import pyarrow
-
-        # Arrow's buffer 1 has each string's offset, and buffer 2 the UTF-8 with no separators. A
-        # NUL goes after each string, so string i moves i bytes on: "ab", "c" at 0, 2 go to 0, 3.
-        offset_type = np.int32 if array.type == pyarrow.string() else np.int64
-        all_offsets = np.frombuffer(array.buffers()[1], offset_type)
-        byte_starts = all_offsets[array.offset : array.offset + len(array) + 1]
-        starts = np.empty(len(array) + 1, np.intp)
-        starts[-1] = int(byte_starts[-1] - byte_starts[0]) + len(array)
-        codes = np.empty(starts[-1], np.uint8)
-        text = np.frombuffer(array.buffers()[2] or b"", np.uint8)
-
-        def copy(part: slice) -> bool:
-            """Fill in `codes` and `starts` for these rows, and return whether all are ASCII."""
-            old_starts = byte_starts[part.start : part.stop + 1]
-            new_starts = old_starts + np.arange(part.start, part.stop + 1) - byte_starts[0]
-            starts[part] = new_starts[:-1]
-            is_text = np.ones(new_starts[-1] - new_starts[0], bool)
-            is_text[new_starts[1:] - (new_starts[0] + 1)] = False
-            target = codes[new_starts[0] : new_starts[-1]]
-            target.fill(0)
-            target[is_text] = text[old_starts[0] : old_starts[-1]]
-            return bool(target.max() < 128)
-
-        is_ascii = all(current_run().map_slices(copy, len(array)))
+        codes, starts, is_ascii = _utf8_with_nuls(array)
         if is_ascii:
             return cls._from_starts(codes, starts)
         from pyarrow import compute
@@ -212,6 +188,37 @@ def _arrow_strings(series: Any) -> Any:
             return None
     array = column.chunk(0) if column.num_chunks == 1 else arrow.concat_arrays(column.chunks)
     return None if array.null_count else array
+
+
+def _utf8_with_nuls(array: Any) -> tuple[Array, Rows, bool]:
+    """Arrow's bytes with a NUL after each string, their starts, and whether all are ASCII."""
+    import pyarrow
+
+    # Arrow's buffer 1 has each string's offset, and buffer 2 the UTF-8 with no separators. A
+    # NUL goes after each string, so string i moves i bytes on: "ab", "c" at 0, 2 go to 0, 3.
+    offset_type = np.int32 if array.type == pyarrow.string() else np.int64
+    all_offsets = np.frombuffer(array.buffers()[1], offset_type)
+    byte_starts = all_offsets[array.offset : array.offset + len(array) + 1]
+    starts = np.empty(len(array) + 1, np.intp)
+    starts[-1] = int(byte_starts[-1] - byte_starts[0]) + len(array)
+    codes = np.empty(starts[-1], np.uint8)
+    text = np.frombuffer(array.buffers()[2] or b"", np.uint8)
+
+    def copy(part: slice) -> bool:
+        """Fill in `codes` and `starts` for these rows, and return whether all are ASCII."""
+        old_starts = byte_starts[part.start : part.stop + 1]
+        new_starts = old_starts + np.arange(part.start, part.stop + 1) - byte_starts[0]
+        starts[part] = new_starts[:-1]
+        is_text = np.ones(new_starts[-1] - new_starts[0], bool)
+        nuls = new_starts[1:] - (new_starts[0] + 1)  # Each comes just before the next start.
+        is_text[nuls] = False
+        target = codes[new_starts[0] : new_starts[-1]]
+        target.fill(0)
+        target[is_text] = text[old_starts[0] : old_starts[-1]]
+        return bool(target.max() < 128)
+
+    is_ascii = all(current_run().map_slices(copy, len(array)))
+    return codes, starts, is_ascii
 
 
 def _code_points(text: str) -> Array:

@@ -14,8 +14,7 @@ from gdbscan import checks
 from gdbscan.arrays import Array, Rows, first_equal, pack
 from gdbscan.checks import brief
 from gdbscan.data import Data, frames, is_series
-from gdbscan.data.alignment import aligned
-from gdbscan.data.keys import by_node
+from gdbscan.data.alignment import aligned, by_node
 from gdbscan.engine.gdbscan import NOISE
 from gdbscan.results.base import Result
 
