@@ -15,8 +15,8 @@ import numpy as np
 from gdbscan.arrays import Array, Floats, Mask, Rows, batches, distinct
 from gdbscan.data import Data
 from gdbscan.growable import Columns
-from gdbscan.indexes.growing import GrowingIndex
 from gdbscan.incremental.journal import shallow
+from gdbscan.indexes.growing import GrowingIndex
 from gdbscan.pairs import Pairs
 from gdbscan.predicates.ball import Ball, Balls
 from gdbscan.protocols.indexes import Need
