@@ -26,13 +26,15 @@ class Bounds(NamedTuple):
 
     max_unmatched: Rows
     """For each length of the longer string, how many of its characters may be unmatched."""
-    edit_factor: int
-    """The Levenshtein distance is at most this times `max_unmatched`. For Jaro's it is 0."""
+    max_edits: Rows
+    """For each such length, the largest Levenshtein distance of neighbours, unless `is_jaro`."""
     step_kind: int
     """Which edits count as a step: `Scorer.step_kind`."""
     max_steps: Rows
-    """For each length of the longer string, the most steps between two neighbours."""
+    """For each such length, the most steps between two neighbours."""
     eps: float
+    is_jaro: bool
+    """Whether the distance is Jaro's or Winkler's, which count no edits."""
     prefix_weight: float
     """Winkler's weight, or 0."""
 
@@ -42,12 +44,14 @@ def bounds_for(scorer: Scorer, eps: float, longest: int) -> Bounds:
     lengths = np.arange(longest + 1)
     eps = min(eps, 2 * longest + 1.0)  # No distance is larger.
     edits = np.floor(eps * scorer.length_factor * lengths + MARGIN if scorer.normalized else eps)
+    max_unmatched = np.minimum(edits, lengths).astype(np.intp)
     return Bounds(
-        max_unmatched=np.minimum(edits, lengths).astype(np.intp),
-        edit_factor=scorer.edit_factor,
+        max_unmatched=max_unmatched,
+        max_edits=scorer.edit_factor * max_unmatched,
         step_kind=scorer.step_kind,
         max_steps=np.minimum(edits * scorer.step_factor, 2 * lengths).astype(np.intp),
         eps=eps,
+        is_jaro=scorer.is_jaro,
         prefix_weight=scorer.prefix_weight or 0.0,
     )
 
@@ -78,7 +82,7 @@ def unmatched_in_both(bounds: Bounds, a: int, b: int, prefix: int) -> int:
     """
     if bounds.step_kind == INDELS:
         return bounds.max_steps[max(a, b)]
-    if bounds.edit_factor:
+    if not bounds.is_jaro:
         # Both strings have equally many matches, so the shorter has abs(a - b) fewer unmatched.
         return 2 * bounds.max_unmatched[max(a, b)] - abs(a - b)
     # With m matches and no transposition, Jaro's distance is (2 - m/a - m/b) / 3. Transpositions

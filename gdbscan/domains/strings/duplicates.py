@@ -10,14 +10,13 @@ Indices are cast to unsigned types, for which numba skips its test for a negativ
 import numpy as np
 
 from gdbscan.arrays import Array, Rows
+from gdbscan.domains.strings.hashing import MULTIPLIER, folded, hash_of
 from gdbscan.domains.strings.packed import Encoded
 from gdbscan.runtime.atomics import compare_and_swap
 from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.run import Run
 
 _FREE = -1
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, for Fibonacci hashing.
-_HALF = np.uint64(32)
 
 
 def first_equal_strings(text: Encoded, rows: Rows, run: Run) -> Rows:
@@ -43,25 +42,27 @@ def _insert(
     for i in range(first, last):
         hashed = np.uint64(0)
         for at in range(np.uint64(starts[rows[i]]), np.uint64(starts[rows[i] + 1])):
-            hashed = (hashed + codes[at] + np.uint64(1)) * _MULTIPLIER
-        slots[i] = np.intp((hashed ^ hashed >> _HALF) * _MULTIPLIER >> _HALF) & mask
+            hashed = (hashed + codes[at] + np.uint64(1)) * MULTIPLIER
+        slots[i] = np.intp(hash_of(folded(hashed))) & mask
 
     for i in range(first, last):
-        start = starts[rows[i]]
-        size = starts[rows[i] + 1] - start
         while True:
             holder = table[slots[i]]
-            if holder != _FREE:
-                other = starts[rows[holder]]
-                is_equal = starts[rows[holder] + 1] - other == size
-                k = 0
-                while is_equal and k < size:
-                    is_equal = codes[np.uint64(start + k)] == codes[np.uint64(other + k)]
-                    k += 1
-                if not is_equal:
-                    slots[i] = slots[i] + 1 & mask
-                    continue
+            if holder != _FREE and not _are_equal(codes, starts, rows[i], rows[holder]):
+                slots[i] = (slots[i] + 1) & mask
+                continue
             # An earlier equal string keeps the slot. If it is free or has a later one, i takes it.
             # The swap fails if another thread has just changed the slot, which is then read again.
             if 0 <= holder < i or compare_and_swap(table, slots[i], holder, i):
                 break
+
+
+@borrowing
+def _are_equal(codes: Array, starts: Rows, p: int, q: int) -> bool:
+    size = starts[p + 1] - starts[p]
+    if starts[q + 1] - starts[q] != size:
+        return False
+    for k in range(size):
+        if codes[np.uint64(starts[p] + k)] != codes[np.uint64(starts[q] + k)]:
+            return False
+    return True

@@ -12,12 +12,11 @@ import numpy as np
 
 from gdbscan.arrays import Array, Rows, batches
 from gdbscan.domains.strings.bounds import Bounds
+from gdbscan.domains.strings.hashing import hash_of, hash_slot
 from gdbscan.domains.strings.packed import WORD_BITS, Encoded, Packed, octets_of
 from gdbscan.runtime.jit import borrowing, kernel, popcount
 from gdbscan.runtime.run import Run
 
-_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, for Fibonacci hashing.
-_HALF = np.uint64(32)
 _CHARACTERS_PER_TASK = 1 << 18
 _LONGEST_GRAM = 8  # So many characters are one of `Packed.octets`.
 _GRAMS_PER_CHARACTER = 8  # With this many possible q-grams, few are shared by chance.
@@ -63,14 +62,15 @@ def sample_gram_sets(some: Encoded, whole: Encoded, bounds: Bounds) -> GramSets:
 
 def _plan(text: Encoded, bounds: Bounds) -> tuple[int, int]:
     """The length of the q-grams, and the words of each set, which are 0 if it would not pay."""
-    length = len(text.codes) // len(text.lengths) - 1
+    length = len(text.codes) // len(text.lengths) - 1  # The mean, without each string's NUL.
     possible = _GRAMS_PER_CHARACTER * (length + 1)
     # This solves alphabet_size**q = possible. The 0.01 keeps the logarithm's base above 1.
     q = min(round(math.log(possible, text.alphabet_size + 0.01)), _LONGEST_GRAM)
-    edits = bounds.edit_factor * bounds.max_unmatched[length]
-    pays = bounds.edit_factor and length > WORD_BITS and q * edits < _MOST_DESTROYED * length
-    # A set has the next power of two above `_BITS_PER_CHARACTER * length` bits.
-    return q, 2 ** (_BITS_PER_CHARACTER * length).bit_length() // WORD_BITS if pays else 0
+    destroyed = q * bounds.max_edits[length]
+    if bounds.is_jaro or length <= WORD_BITS or destroyed >= _MOST_DESTROYED * length:
+        return q, 0
+    bits = 2 ** (_BITS_PER_CHARACTER * length).bit_length()  # This is the next power of two.
+    return q, bits // WORD_BITS
 
 
 @borrowing
@@ -86,9 +86,8 @@ def share_enough(grams: GramSets, p: int, other: int, edits: int) -> bool:
 def _bit_of(octets: Any, q: int, words: int) -> Any:
     """The bit, in a set of so many words, of the q-gram that starts these eight characters."""
     unused = np.uint64(WORD_BITS - 8 * q)
-    # The two shifts clear all but the first q characters. The 32-bit hash is scaled to the set.
-    hashed = (octets << unused >> unused) * _MULTIPLIER >> _HALF
-    return hashed * np.uint64(words * WORD_BITS) >> _HALF
+    gram = (octets << unused) >> unused  # This clears all but the first q characters.
+    return hash_slot(hash_of(gram), words * WORD_BITS)
 
 
 @kernel
@@ -98,4 +97,4 @@ def _hash_grams(octets: Array, starts: Rows, q: int, bits: Array) -> None:
     for p in range(len(bits)):
         for at in range(starts[p], starts[p + 1] - q + 1):
             bit = _bit_of(octets[np.uint64(at)], q, bits.shape[1])
-            bits[p, bit // np.uint64(WORD_BITS)] |= np.uint64(1) << bit % np.uint64(WORD_BITS)
+            bits[p, bit // np.uint64(WORD_BITS)] |= np.uint64(1) << (bit % np.uint64(WORD_BITS))

@@ -1,9 +1,9 @@
 """The space of strings for `predict` and `Incremental`, which takes in new ones cheaply.
 
 `StringSpace` reads all of its objects when it is made. This space only keeps them, with a length
-and a signature for each. A signature is a 64-bit summary of a string's characters (see `packed`).
-The two rule out most pairs when a few new strings are compared with all of the old, and a small
-`StringSpace` measures the rest.
+and a signature for each. A signature is a 64-bit summary of a string's characters (see
+`signatures`). The two rule out most pairs when a few new strings are compared with all of the old,
+and a small `StringSpace` measures the rest.
 """
 
 import copy
@@ -18,8 +18,9 @@ from gdbscan.data import Data
 from gdbscan.data.strings import StringColumn
 from gdbscan.domains.strings.bounds import Bounds, bounds_for, unmatched_in_both
 from gdbscan.domains.strings.jaro import MAX_PREFIX
-from gdbscan.domains.strings.packed import WORD_BITS, Encoded, fixed_signatures
+from gdbscan.domains.strings.packed import WORD_BITS, Encoded
 from gdbscan.domains.strings.reading import read_strings
+from gdbscan.domains.strings.signatures import fixed_signatures
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.growable import appended, with_capacity
 from gdbscan.pairs import Pairs
@@ -134,7 +135,7 @@ class GrowingStrings(StringSpace):
 
     def _add_signatures(self) -> None:
         """Find the lengths and signatures that are missing, if `_candidates` can use them."""
-        if not (self.scorer.edit_factor or self.scorer.is_jaro):
+        if not (self.scorer.is_edit_distance or self.scorer.is_jaro):
             return
         if is_small(self.n) or not prefers_kernel(self.n):
             return

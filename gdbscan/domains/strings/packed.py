@@ -7,10 +7,6 @@ form, with a few bits for each character, for Hamming's distance.
 Past 256 distinct characters, some must share a byte. Strings then only look closer than they are,
 so no filter loses a pair.
 
-A *signature* is a 64-bit summary of a string's characters. Each bit stands for a *feature* such as
-"has a second e". If two signatures differ in a bit, one string has a character that no alignment
-can match in the other. So the number of differing bits bounds the edit distance from below.
-
 Indices are cast to unsigned types, for which numba skips its test for a negative index.
 """
 
@@ -29,15 +25,14 @@ WORD_BITS = 64
 """The bits in a machine word."""
 BYTE_VALUES = 256
 
-_OCCURRENCES = 32  # A signature tells so many occurrences of one character apart.
-_UNSHARED_BITS = 48  # The best features get a bit each, and rare ones share the other bits.
-_RARE = 0.2  # A feature is rare if it holds for less than this share of the strings.
-_SAMPLED_LENGTH = 256  # A longer string has nearly every feature, so its rest is not read.
 _STRINGS_PER_TASK = 10_000
 
 
 class Encoded(NamedTuple):
-    """Strings in row order. A row has the bytes `codes[starts[row] :][: lengths[row]]`."""
+    """Strings in row order. A row has the bytes `codes[starts[row] :][: lengths[row]]`.
+
+    A NUL follows each string.
+    """
 
     codes: Array
     starts: Rows
@@ -164,20 +159,6 @@ def octets_of(codes: Array) -> Array:
     return np.ndarray(len(codes) - 7, "<u8", codes, strides=(1,))
 
 
-def fitted_signatures(packed: Packed, text: Encoded, run: Run) -> Array:
-    """The signature of each id, with bits that suit this text."""
-    rows = sample(len(text.lengths), 1000)
-    bits = _fitted_bits(_features(text, rows)[1], len(rows))
-    signatures = np.empty(len(packed.rows), np.uint64)
-
-    def fill(part: slice) -> None:
-        starts = packed.starts[part.start : part.stop + 1]
-        signatures[part] = _signatures(packed.codes, starts, np.diff(starts), bits)
-
-    run.map(fill, slices_for_threads(len(signatures), 4 * run.workers))
-    return signatures
-
-
 def slices_for_threads(n: int, most: int) -> list[slice]:
     """Consecutive slices of n strings: one at least, and at most so many."""
     count = max(min(n // _STRINGS_PER_TASK, most), 1)
@@ -188,102 +169,48 @@ def as_words(text: Encoded, emptied: Rows | None) -> HammingView:
     """These strings padded to one length and packed into machine words, for the index "masks".
 
     The rare ones that are far longer than the mean are cut short, which keeps the memory linear.
-    The view's distances are then only lower bounds. `emptied` is that of the `StringSpace`.
+    The view's distances are then only lower bounds. `emptied`, if given, has a number from 0 for
+    each string that must be near no other, and -1 for the rest.
     """
     n = len(text.lengths)
     longest = max(len(text.histogram) - 1, 0)
     # A string keeps at most 64 characters more than four times the mean length.
     width = min(longest, WORD_BITS + 4 * len(text.codes) // max(n, 1))
     is_padded = bool(text.lengths.min(initial=width) < width)
-
-    # The bytes that occur are numbered without gaps, to fit in few bits. Padding takes the 0.
-    run = current_run()
-    counts = sum(run.map_slices(lambda part: _byte_counts(text, part), n), np.zeros(BYTE_VALUES))
-    counts[0] -= n  # Each string ends with a NUL.
-    symbols = np.cumsum(counts > 0) - 1 + is_padded
+    symbols = _numbered_bytes(text, first=1 if is_padded else 0)  # Padding takes the 0.
     largest = max(int(symbols[-1]), 0)
     bits = bits_for(min(largest, BYTE_VALUES - 1))
 
     def words_of(part: slice) -> Array:
         starts = text.starts[part.start : part.stop + 1]
-        codes = np.zeros(starts[-1] - starts[0] + width + 1, np.uint8)
-        codes[: -width - 1] = symbols.astype(np.uint8).take(text.codes[starts[0] : starts[-1]])
+        size = starts[-1] - starts[0]
+        codes = np.zeros(size + width + 1, np.uint8)
+        codes[:size] = symbols.astype(np.uint8).take(text.codes[starts[0] : starts[-1]])
         rows = np.lib.stride_tricks.sliding_window_view(codes, width)[starts[:-1] - starts[0]]
-        if is_padded:
+        if is_padded:  # A short string's window runs on into the next strings.
             rows *= np.arange(width) < text.lengths[part, None]
         return packed_words(rows, bits)
 
-    words = np.concatenate(run.map_slices(words_of, n))
-    if emptied is not None:
-        # They are near no other string, so random words keep them from being candidates.
+    words = np.concatenate(current_run().map_slices(words_of, n))
+    if emptied is not None:  # Random words keep these strings from being candidates.
         factors = np.random.default_rng(0).integers(2**64, size=words.shape[1], dtype=np.uint64)
         words[emptied >= 0] = (emptied[emptied >= 0, None] + 1).astype(np.uint64) * factors
     is_exact = text.exact and largest < BYTE_VALUES and width == longest and emptied is None
-    return HammingView(words, bits, np.arange(words.shape[1] * WORD_BITS // bits + 1.0), is_exact)
+    positions = words.shape[1] * WORD_BITS // bits
+    return HammingView(words, bits, np.arange(positions + 1.0), is_exact)
 
 
-def _byte_counts(text: Encoded, rows: slice) -> Rows:
-    codes = text.codes[text.starts[rows.start] : text.starts[rows.stop]]
-    return np.bincount(codes, minlength=BYTE_VALUES)
+def _numbered_bytes(text: Encoded, first: int) -> Rows:
+    """A number for each byte. Those that occur are numbered without gaps, to fit in few bits."""
 
+    def count(rows: slice) -> Rows:
+        codes = text.codes[text.starts[rows.start] : text.starts[rows.stop]]
+        return np.bincount(codes, minlength=BYTE_VALUES)
 
-def fixed_signatures(codes: Array, starts: Rows, lengths: Array) -> Array:
-    """Signatures whose bits do not depend on the data, so that strings can be added later."""
-    return _signatures(codes, starts, lengths.astype(np.intp), _FIXED_BITS)
-
-
-def _fixed_bits() -> Array:
-    """`bits[byte, k]` is the bit of the feature "has this byte more than k times".
-
-    Each further occurrence is 27 bits on, so that it misses the bits of the other letters.
-    """
-    byte, occurrence = np.indices((BYTE_VALUES, _OCCURRENCES), np.uint64)
-    return np.asarray(np.uint64(1) << (byte + 27 * (occurrence + 1)) % WORD_BITS)
-
-
-_FIXED_BITS = _fixed_bits()
-
-
-def _fitted_bits(features: Rows, strings: int) -> Array:
-    """`bits[byte, k]` as in `_fixed_bits`, fitted to the features of a sample of so many strings.
-
-    The features that split the sample most evenly tell the most pairs apart, and get a bit each.
-    """
-    share = np.bincount(features, minlength=BYTE_VALUES * _OCCURRENCES) / strings
-    best_first = np.argsort(-share * (1 - share), kind="stable")
-
-    rank = np.arange(len(best_first))
-    is_unshared = rank < _UNSHARED_BITS
-    bit = np.where(is_unshared, rank, _UNSHARED_BITS + rank % (WORD_BITS - _UNSHARED_BITS))
-    # A common feature would set a shared bit in nearly every signature, so it gets none.
-    has_bit = is_unshared | (share[best_first] < _RARE)
-    bits = np.zeros(len(best_first), np.uint64)
-    bits[best_first] = np.where(has_bit, np.uint64(1) << bit.astype(np.uint64), 0)
-    return bits.reshape(BYTE_VALUES, _OCCURRENCES)
-
-
-def sample_signatures(text: Encoded) -> Array:
-    """The signatures of a few strings by row, for estimates of cost. No kernel is compiled."""
-    rows, features = _features(text, np.arange(len(text.lengths)))
-    signatures = np.zeros(len(text.lengths), np.uint64)
-    np.bitwise_or.at(signatures, rows, _fitted_bits(features, len(signatures)).ravel()[features])
-    return signatures
-
-
-def _features(text: Encoded, rows: Rows) -> tuple[Rows, Rows]:
-    """Each feature of these rows: its string's place among them, and its index in flat `bits`."""
-    lengths = np.minimum(text.lengths[rows], _SAMPLED_LENGTH)
-    owners = np.repeat(np.arange(len(rows)), lengths)
-    keys = np.sort(owners * BYTE_VALUES + text.codes[ranges(text.starts[rows], lengths)])
-    earlier = np.arange(len(keys)) - keys.searchsorted(keys)  # The equal bytes in its string.
-    is_told_apart = earlier < _OCCURRENCES
-    return owners[is_told_apart], (keys % BYTE_VALUES * _OCCURRENCES + earlier)[is_told_apart]
-
-
-def _signatures(codes: Array, starts: Rows, lengths: Rows, bits: Array) -> Array:
-    signatures = np.empty(len(lengths), np.uint64)
-    _sign(codes, starts, lengths, bits, np.zeros(BYTE_VALUES, np.uint64), signatures)
-    return signatures
+    n = len(text.lengths)
+    counts = sum(current_run().map_slices(count, n), np.zeros(BYTE_VALUES))
+    counts[0] -= n  # Each string ends with a NUL.
+    return np.cumsum(counts > 0) - 1 + first
 
 
 @kernel
@@ -315,23 +242,3 @@ def _place(
             to = np.uint64(starts[p])
             for i in range(np.uint64(length)):
                 codes[to + i] = source[at + i]
-
-
-@kernel
-@borrowing
-def _sign(
-    codes: Array, starts: Rows, lengths: Rows, bits: Array, seen: Array, signatures: Array
-) -> None:
-    """Write each string's signature. `seen` counts its bytes, and is left all zeros."""
-    for row in range(len(lengths)):
-        start = np.uint64(starts[row])
-        stop = start + np.uint64(lengths[row])
-        signature = np.uint64(0)
-        for i in range(start, stop):
-            code = codes[i]
-            if seen[code] < _OCCURRENCES:
-                signature |= bits[code, seen[code]]
-            seen[code] += np.uint64(1)
-        for i in range(start, stop):
-            seen[codes[i]] = 0
-        signatures[row] = signature

@@ -43,8 +43,8 @@ class Scorer:
     triangle: bool = False
     """Whether the triangle inequality holds."""
     edit_factor: int = 0
-    """If not 0: at distance d, at most d characters of the longer string lie outside a longest
-    common subsequence, and the Levenshtein distance is at most `edit_factor * d`."""
+    """Above 0 for an edit distance. At distance d, at most d characters of the longer string then
+    lie outside a longest common subsequence, and Levenshtein's is at most `edit_factor * d`."""
     step_kind: int = EDITS
     """The steps that the kernels count in its place."""
     step_factor: float = 1
@@ -65,6 +65,10 @@ class Scorer:
         return _scorer_named, (_public_module(self.function), self.function.__name__)
 
     @property
+    def is_edit_distance(self) -> bool:
+        return self.edit_factor > 0
+
+    @property
     def is_jaro(self) -> bool:
         return self.prefix_weight is not None
 
@@ -75,7 +79,7 @@ class Scorer:
 
     def max_edits(self, eps: float) -> float:
         """The largest Levenshtein distance of two strings within eps, or infinity."""
-        if not self.edit_factor or self.normalized or eps == math.inf:
+        if not self.is_edit_distance or self.normalized or eps == math.inf:
             return math.inf
         return self.edit_factor * math.floor(eps)
 
@@ -91,7 +95,7 @@ class Scorer:
 
     def score_type(self, cutoff: float) -> type[np.number[Any]]:
         """The narrowest type for a matrix of scores. Any past the cutoff is `cutoff + 1`."""
-        if self.normalized or not self.edit_factor:
+        if self.normalized or not self.is_edit_distance:
             return np.float64
         return np.uint8 if cutoff < 255 else np.int32
 

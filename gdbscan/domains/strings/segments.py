@@ -13,29 +13,27 @@ import numpy as np
 
 from gdbscan.arrays import Array, Rows, offsets, ranges, sample
 from gdbscan.domains.strings.bounds import Bounds, shortest_neighbors
-from gdbscan.domains.strings.filtering import (
-    HASH_BITS,
-    MAX_WORK,
-    CandidateSearch,
-    Filter,
+from gdbscan.domains.strings.filtering import MAX_WORK, Filter, FilterQuery, FilterSearch
+from gdbscan.domains.strings.hashing import (
+    MULTIPLIER,
+    entry_hash,
+    entry_id,
+    folded,
+    hash_of,
     hash_slot,
+    make_entry,
 )
-from gdbscan.domains.strings.packed import (
-    WORD_BITS,
-    Encoded,
-    Packed,
-    fitted_signatures,
-    slices_for_threads,
-)
+from gdbscan.domains.strings.packed import WORD_BITS, Encoded, Packed, slices_for_threads
+from gdbscan.domains.strings.signatures import fitted_signatures
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.domains.strings.verify import FilterQuery, P, Q
+from gdbscan.domains.strings.verify import P, Q
 from gdbscan.protocols.indexes import Need, Search
 from gdbscan.runtime import rates
 from gdbscan.runtime.jit import borrowing, kernel, popcount
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.sorting import sort
 
-_BASE = np.uint64(0x9E3779B97F4A7C15)  # The base of the polynomial hash.
+_BASE = MULTIPLIER  # The base of the polynomial hash.
 # These four are in seconds.
 _READ_A_CHARACTER = 4 * rates.OPERATION  # It goes into a segment's hash and into a signature.
 _STORE_A_SEGMENT = 8 * rates.RANDOM_ACCESS
@@ -57,10 +55,7 @@ class Segments(Filter):
         mean = float(counts @ segments) / space.n
         seconds = _STORE_A_SEGMENT * mean * space.n + _LOOK_UP_A_SUBSTRING * lookups
         seconds += rates.SETUP + _READ_A_CHARACTER * len(space.encoded.codes)
-        if (
-            bounds.edit_factor * bounds.max_unmatched[-1] <= 1
-            and len(space.encoded.codes) <= WORD_BITS * space.n
-        ):
+        if bounds.max_edits[-1] <= 1 and len(space.encoded.codes) <= WORD_BITS * space.n:
             return seconds  # "one_edit" is quicker for such strings, whatever a sample shows.
         # The equal segments in a sample of about 5 sqrt(n) segments are scaled up to all pairs.
         some = space.encoded.take(sample(space.n, int(5 * space.n**0.5 / mean) + 2))
@@ -75,7 +70,7 @@ def _segment_counts(bounds: Bounds) -> Rows:
     """By length: one more than the edits between such a string and its longest neighbour."""
     lengths = np.arange(len(bounds.max_unmatched))
     longest = np.searchsorted(shortest_neighbors(bounds), lengths, "right") - 1
-    return bounds.edit_factor * bounds.max_unmatched[longest] + 1
+    return bounds.max_edits[longest] + 1
 
 
 def _equal_segments(text: Encoded, segments: Rows) -> float:
@@ -94,7 +89,7 @@ def _equal_segments(text: Encoded, segments: Rows) -> float:
     factors = np.random.default_rng(0).integers(2**40, size=positions.max() + 1)
     sums = offsets(text.codes * factors[positions])
     contents = sums[start + length * (i + 1) // count] - sums[start + length * i // count]
-    equal = np.unique_counts(contents + (length << 20 | i)).counts
+    equal = np.unique_counts(contents + ((length << 20) | i)).counts
     return float(equal @ (equal - 1)) / 2
 
 
@@ -106,12 +101,12 @@ class _SegmentTable(NamedTuple):
     powers: Array
     """The powers of `_BASE`."""
     entries: Array
-    """Each segment's hash with its string's id (see `_make_entry`), in ascending order."""
+    """Each segment's hash with its string's id (see `make_entry`), in ascending order."""
     directory: Rows
     """The entries of a `hash_slot` are `entries[directory[slot] : directory[slot + 1]]`."""
 
 
-class _SegmentSearch(CandidateSearch):
+class _SegmentSearch(FilterSearch):
     def __init__(self, space: StringSpace, need: Need, run: Run) -> None:
         super().__init__(space, need, run)
         counts = space.encoded.histogram
@@ -149,7 +144,7 @@ def _directory(entries: Array, run: Run) -> Rows:
     def fill(part: slice) -> None:
         # The first entry of a slot also starts the empty slots before it.
         some = entries[max(part.start - 1, 0) : part.stop]
-        slots = np.asarray(hash_slot(_entry_hash(some), size), np.intp)  # type: ignore[arg-type]
+        slots = np.asarray(hash_slot(entry_hash(some), size), np.intp)  # type: ignore[arg-type]
         if not part.start:
             slots = np.append(-1, slots)
         places = np.arange(part.start, part.stop)
@@ -157,22 +152,6 @@ def _directory(entries: Array, run: Run) -> Rows:
 
     run.map_slices(fill, size)
     return directory
-
-
-@borrowing
-def _make_entry(hashed: np.uint64, string_id: int) -> np.uint64:
-    """A hash and an id in one number. Sorting entries brings equal hashes together, by id."""
-    return hashed << HASH_BITS | np.uint64(string_id)
-
-
-@borrowing
-def _entry_hash(entry: np.uint64) -> np.uint64:
-    return entry >> HASH_BITS
-
-
-@borrowing
-def _entry_id(entry: np.uint64) -> np.uint32:
-    return np.uint32(entry & np.uint64(0xFFFFFFFF))
 
 
 @borrowing
@@ -190,7 +169,7 @@ def _key(prefixes: Array, powers: Array, start: int, stop: int, length: int, i: 
     """The hash of a substring as the i-th segment of a string of this length."""
     # The difference is the substring's polynomial hash, as in Rabin and Karp's search.
     key = (prefixes[stop] - prefixes[start] * powers[stop - start]) * _BASE
-    return (key ^ key >> HASH_BITS ^ np.uint64(length << 24 | i)) * _BASE >> HASH_BITS
+    return hash_of(folded(key) ^ np.uint64((length << 24) | i))
 
 
 @kernel
@@ -211,7 +190,7 @@ def _hash_segments(
         for i in range(segments[length]):
             start = length * i // segments[length]
             stop = length * (i + 1) // segments[length]
-            entries[count] = _make_entry(_key(prefixes, powers, start, stop, length, i), p)
+            entries[count] = make_entry(_key(prefixes, powers, start, stop, length, i), p)
             count += 1
 
 
@@ -253,9 +232,9 @@ def _look_up(
                     slot = np.intp(hash_slot(key, len(entries)))
                     work += 10 + directory[slot + 1] - directory[slot]
                     for at in range(directory[slot], directory[slot + 1]):
-                        q = np.intp(_entry_id(entries[at]))
+                        q = np.intp(entry_id(entries[at]))
                         wanted = q > p if later_only else q != p
-                        if _entry_hash(entries[at]) == key and wanted and not is_listed[q]:
+                        if entry_hash(entries[at]) == key and wanted and not is_listed[q]:
                             is_listed[q] = True
                             pairs[count, Q] = q
                             count += 1

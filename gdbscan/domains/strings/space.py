@@ -217,7 +217,9 @@ class StringSpace(Space):
             rows = rows[~is_outlier[rows]]
             blocks.append(super().within(rows, others[is_outlier[others]], eps))
             others = others[~is_outlier[others]]
-        if self.scorer.edit_factor and hasattr(process, "Matcher"):  # It came with rapidfuzz 4.
+        if self.scorer.is_edit_distance and hasattr(
+            process, "Matcher"
+        ):  # It came with rapidfuzz 4.
             blocks.append(self._matched(rows, others, eps))
         else:
             for group, fitting in self._by_length(rows, others, eps):
@@ -322,7 +324,7 @@ class StringSpace(Space):
 
     def _by_length(self, rows: Rows, others: Rows, eps: float) -> Iterator[tuple[Rows, Rows]]:
         """Groups of rows of like length, each with the others whose lengths fit."""
-        if self.scorer.edit_factor and len(rows) >= 2 * _ROWS_PER_GROUP:
+        if self.scorer.is_edit_distance and len(rows) >= 2 * _ROWS_PER_GROUP:
             lengths, theirs = self._lengths[rows], self._lengths[others]
             least, _ = neighbor_lengths(self.scorer, eps, lengths.max(), lengths.max())
             if least > lengths.min():

@@ -13,22 +13,23 @@ b are the lengths of two strings, written as their distinct words with one space
 """
 
 import itertools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gdbscan.arrays import Array, Groups, Rows, first_equal, offsets, ranks, sample
 from gdbscan.data.strings import StringColumn
 from gdbscan.domains.strings.bounds import MARGIN, Bounds
-from gdbscan.domains.strings.filtering import MAX_WORK, Filter, FilterSearch, FoundPairs
+from gdbscan.domains.strings.compare import UNSURE
+from gdbscan.domains.strings.filtering import MAX_WORK, Filter, FilterQuery, FilterSearch
 from gdbscan.domains.strings.packed import BYTE_VALUES, WORD_BITS, Encoded, encode
 from gdbscan.domains.strings.scorers import TOKEN_SET
 from gdbscan.domains.strings.space import StringSpace
-from gdbscan.domains.strings.verify import STEPS, UNSURE, FilterQuery, P, Q
+from gdbscan.domains.strings.verify import STEPS, P, Q
 from gdbscan.protocols.indexes import Need, Search
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
-from gdbscan.runtime.jit import kernel, trailing_zeros
+from gdbscan.runtime.jit import borrowing, kernel, trailing_zeros
 from gdbscan.runtime.run import Run
 
 _BUCKETS = 48  # Characters are counted in so many buckets, so rare ones share theirs.
@@ -52,12 +53,11 @@ class Words(Filter):
         return "it needs strings under 'token_set'"
 
     def estimate(self, space: StringSpace, bounds: Bounds) -> float:
-        # A sample shows what share of the pairs passes the bound on characters. `passes` repeats
-        # `by_characters` of `_scan` in NumPy, so change the two together.
+        # A sample shows what share of the pairs passes the bound on characters.
         some = _word_table(space.pick(sample(space.n, 50)))
         a, b = np.meshgrid(some.lengths, some.lengths)
         matched = np.minimum(some.counts[:, None], some.counts[..., None]).sum(axis=0)
-        passes = (2 * matched >= (1 - bounds.eps) * (a + b)) | (a * b == 0)
+        passes = _passes_by_characters(matched, a, b, bounds.eps) | (a * b == 0)
         measuring = 2 * space.cost * float(np.triu(passes, 1).mean())
         return _SPLIT_A_STRING * space.n + space.n**2 * (_SCAN_A_PAIR + measuring)
 
@@ -121,66 +121,85 @@ class _WordSearch(FilterSearch):
         super().__init__(space, need, run)
         self._table = _word_table(space.pick(self.text.rows))
 
-    def find(self, request: FilterQuery) -> FoundPairs:
-        pairs = np.empty((request.capacity + self.n, 3), np.int32)
+    def propose(self, request: FilterQuery, pairs: Array) -> tuple[int, int]:
         eps = min(self.bounds.eps, 1) + MARGIN
         shared, matched = np.zeros(self.n, np.int32), np.empty(_TILE, np.uint16)
-        done, count = _scan(request, self._table, eps, shared, matched, pairs)
-        pairs[:count, STEPS] = UNSURE
-        return FoundPairs(done, pairs[:count], measured=0)
+        return _scan(request, self._table, eps, shared, matched, pairs)
+
+    def count_steps(self, pairs: Array, components: Array) -> tuple[Array, int]:
+        """No kernel counts this distance, so all candidates are left to rapidfuzz."""
+        pairs[:, STEPS] = UNSURE
+        return pairs, 0
+
+
+@borrowing
+def _passes_by_words(shared: int, a: float, b: float, eps: float) -> bool:
+    """The bound on words. `shared` is their length with a space after each, even the last."""
+    return (1 + eps) * max(shared - 1, 0) >= (1 - eps) * min(a, b)
+
+
+@borrowing
+def _passes_by_characters(matched: Any, a: Any, b: Any, eps: float) -> Any:
+    """The bound on characters, for one pair or for arrays of them."""
+    return 2 * matched >= (1 - eps) * (a + b)
 
 
 @kernel
 def _scan(
     request: FilterQuery, table: _WordTable, eps: float, shared: Array, matched: Array, pairs: Array
 ) -> tuple[int, int]:
-    """Write the two ids of each pair that passes to a row of `pairs`.
+    """List candidates in `pairs`. Returns the numbers of answered queries and of pairs.
 
-    Returns how many queries were answered, and how many pairs were written. Two arrays are working
-    space: `shared` for the length of the words that each string shares with the query, and
-    `matched` for how many characters each string of a tile has in common with it. `shared` must be
-    all zeros, and is left so.
-
+    `shared` and `matched` are working space. The former must be all zeros, and is left so.
     Indices are cast to unsigned types, for which numba skips its test for a negative index.
-    The shifts need uint64 too, since `passed` is one.
     """
     queries, later_only, components, capacity = request
-    lengths, counts, word_starts, words, word_lengths, posting_starts, postings = table
+    lengths = table.lengths
     n = len(lengths)
     found = 0
     for query, p in enumerate(queries):
         a, component = lengths[p], components[p]
-        for at in range(word_starts[p], word_starts[p + 1]):
-            word = words[at]
-            for k in range(np.uint64(posting_starts[word]), np.uint64(posting_starts[word + 1])):
-                shared[np.uint64(postings[k])] += word_lengths[at]
-        for start in range(p + 1 if later_only else 0, n, _TILE):
-            size = min(_TILE, n - start)
-            matched[:] = 0
-            for bucket in range(_BUCKETS):
-                in_query = counts[bucket, p]
-                if in_query:
-                    others = counts[bucket, start : start + size]
-                    for i in range(size):
-                        matched[i] += min(others[i], in_query)
-            for part in range(0, size, WORD_BITS):
+        _add_shared_words(table, p, shared)
+        for tile_start in range(p + 1 if later_only else 0, n, _TILE):
+            size = min(_TILE, n - tile_start)
+            _count_matched(table.counts, p, tile_start, size, matched)
+            for offset in range(0, size, WORD_BITS):
                 passed = np.uint64(0)  # A bit for each string. With no branch, this vectorizes.
-                for k in range(np.uint64(min(WORD_BITS, size - part))):
-                    q = np.uint64(start + part) + k
-                    b = lengths[q]
-                    # `shared` counts a space with each word, but the last word has none after it.
-                    # So the length s of the bound on words is 1 less, or 0 if no word is shared.
-                    by_words = (1 + eps) * max(shared[q] - 1, 0) >= (1 - eps) * min(a, b)
-                    # `Words.estimate` repeats this test, so change the two together.
-                    by_characters = 2 * matched[np.uint64(part) + k] >= (1 - eps) * (a + b)
+                for k in range(np.uint64(min(WORD_BITS, size - offset))):
+                    in_tile = np.uint64(offset) + k
+                    q = np.uint64(tile_start) + in_tile
+                    by_words = _passes_by_words(shared[q], a, lengths[q], eps)
+                    by_characters = _passes_by_characters(matched[in_tile], a, lengths[q], eps)
                     passes = (by_words | by_characters) & (components[q] != component)
                     passed |= np.uint64(passes) << k
                 while passed:
                     pairs[found, P] = p
-                    pairs[found, Q] = start + part + trailing_zeros(passed)
+                    pairs[found, Q] = tile_start + offset + trailing_zeros(passed)
                     found += 1
                     passed &= passed - np.uint64(1)
         shared[:] = 0
         if found >= capacity or query * n >= MAX_WORK:
             return query + 1, found
     return len(queries), found
+
+
+@borrowing
+def _add_shared_words(table: _WordTable, p: int, shared: Array) -> None:
+    """Add to `shared`, for each string, the length of the words that p has too."""
+    for at in range(table.word_starts[p], table.word_starts[p + 1]):
+        word = table.words[at]
+        start, stop = table.posting_starts[word], table.posting_starts[word + 1]
+        for k in range(np.uint64(start), np.uint64(stop)):
+            shared[np.uint64(table.postings[k])] += table.word_lengths[at]
+
+
+@borrowing
+def _count_matched(counts: Array, p: int, start: int, size: int, matched: Array) -> None:
+    """Write how many characters p has in common with each of so many strings from `start` on."""
+    matched[:] = 0
+    for bucket in range(_BUCKETS):
+        in_query = counts[bucket, p]
+        if in_query:
+            others = counts[bucket, start : start + size]
+            for i in range(size):
+                matched[i] += min(others[i], in_query)

@@ -1,84 +1,110 @@
-"""Tests the candidate pairs that a string index has proposed, with no call into Python.
+"""Tests the candidate pairs that a string index has proposed.
 
-A kernel counts the *steps* of each pair, which are edits of the kind that the scorer declares (see
-`scorers`). Myers' kernel is the quickest for Levenshtein's distance within one machine word, and
-Ukkonen's for long strings with few edits and for the other kinds of edit. Jaro's distance gets only
-a necessary test, and rapidfuzz decides. A run compiles only the kernels that it needs.
+`verify` counts each pair's *steps* in compiled code. A step is an edit of the kind that the scorer
+counts, such as an insertion or a swap. `decide` then turns steps into distances, and has rapidfuzz
+measure the pairs that are still `UNSURE`. This file loops over pairs; `compare` handles one pair.
 
-Candidates come in an array `pairs`, with a row for each: the ids of the query and the candidate
-(see `packed`), and then their steps. A query's rows are consecutive. Each kernel moves the rows
-that pass to the front, and returns how many they are. To avoid a branch, it writes every row, and
-advances only past those that pass.
+Candidates come in an array `pairs`, with a row for each: the ids of the query and the candidate,
+and then their steps. An *id* is a string's position in `Packed`. A query's rows are consecutive.
+Each kernel moves the rows that pass to the front, and returns how many they are. To avoid a branch,
+it writes every row, and advances only past those that pass.
 
-Throughout, the query has `a` characters from `codes[a_start]` on, and the candidate has `b` from
-`codes[b_start]` on. Indices are cast to uint64 because numba then skips its test for negative ones.
+Indices are cast to unsigned types, for which numba skips its test for a negative index.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
 from gdbscan.arrays import Array, Rows
-from gdbscan.domains.strings.bounds import Bounds, jaro_radius, unmatched_in_both
-from gdbscan.domains.strings.jaro import MAX_PREFIX
+from gdbscan.domains.strings.bounds import Bounds
+from gdbscan.domains.strings.compare import (
+    UKKONEN_DIAGONALS,
+    UNSURE,
+    Span,
+    jaro_may_pass,
+    mark_positions,
+    mismatches,
+    myers,
+    span_of,
+    ukkonen,
+)
 from gdbscan.domains.strings.packed import BYTE_VALUES, WORD_BITS, Packed
-from gdbscan.domains.strings.scorers import EDITS, INDELS, MISMATCHES, SWAPS
-from gdbscan.runtime.jit import borrowing, kernel, popcount, trailing_zeros
+from gdbscan.domains.strings.scorers import EDITS, MISMATCHES
+from gdbscan.domains.strings.space import StringSpace
+from gdbscan.pairs import Pairs
+from gdbscan.protocols.predicates import Joined
+from gdbscan.runtime.jit import borrowing, kernel
 
-UNSURE = -1
-"""Stands for the steps of a pair that rapidfuzz must measure."""
 P, Q, STEPS = range(3)
 """The columns of `pairs`."""
 FETCHED_AHEAD = 256
 """So many scattered reads are made in a row before they are needed, to overlap the cache misses."""
 
-# Ukkonen's kernel takes the square of the steps. It beats Myers' up to `_FEW_STEPS`, except on
-# strings of up to `_SHORT` characters. Past `_MANY_STEPS`, rapidfuzz beats it.
-_FEW_STEPS = 4
-_MANY_STEPS = 40
-_SHORT = 16
+_SHORT_FOR_UKKONEN = 16  # Up to this mean length, Myers' algorithm is the quicker at any radius.
+_FEW_STEPS = 4  # On longer strings, Ukkonen's is the quicker if the radius allows no more steps.
 _FEW_PAIRS = 30  # rapidfuzz measures so many quickly, which may spare compiling a kernel.
-_ONE = np.uint64(1)
-_BYTE = np.uint64(8)
-
-
-class FilterQuery(NamedTuple):
-    """What a filter is asked. It answers the queries in order, and may stop after any of them."""
-
-    queries: Rows
-    """The ids of the strings whose neighbours are wanted."""
-    later_only: bool
-    """Whether only neighbours with a higher id are wanted, so that each pair is found once."""
-    components: Array
-    """A label for each id. Strings with equal labels are joined already, and need no test."""
-    capacity: int
-    """The filter must stop once it has written this many results."""
 
 
 def verify(pairs: Array, text: Packed, bounds: Bounds) -> Array:
     """The pairs that may be neighbours, with their steps or `UNSURE`. `pairs` is overwritten."""
-    codes, starts = text.codes, text.starts
-    # For each byte, a bit for each of the first 64 positions at which the query has it.
-    positions = np.zeros(BYTE_VALUES, np.uint64)
-    if not bounds.edit_factor:  # Only Jaro's and Winkler's distances come here with no such factor.
-        return pairs[: _test_jaro(pairs, codes, starts, bounds, text.exact, positions)]
+    if bounds.is_jaro:
+        kept = _test_jaro(pairs, text.codes, text.starts, bounds, text.exact, _no_positions())
+        return pairs[:kept]
     if bounds.step_kind == MISMATCHES:
-        return pairs[: _test_hamming(pairs, codes, starts, bounds.max_steps)]
+        kept = _test_hamming(pairs, text.codes, text.starts, bounds.max_steps)
+        return pairs[:kept]
 
-    # Myers' kernel goes first where it is the quicker. It counts Levenshtein's edits, so for other
-    # kinds of step it only drops pairs. Ukkonen's kernel then counts the pairs that are `UNSURE`.
-    mean_length = starts[-1] // len(text.rows)
-    if mean_length <= _SHORT or bounds.max_steps[mean_length] > _FEW_STEPS:
-        max_edits = bounds.edit_factor * bounds.max_unmatched
-        is_final = bounds.step_kind == EDITS and bounds.edit_factor == 1
-        pairs = pairs[: _test_myers(pairs, codes, starts, max_edits, is_final, positions)]
-        if np.count_nonzero(pairs[:, STEPS] == UNSURE) <= _FEW_PAIRS:
-            return pairs
-    else:
+    mean_length = text.starts[-1] // len(text.rows)
+    if mean_length > _SHORT_FOR_UKKONEN and bounds.max_steps[mean_length] <= _FEW_STEPS:
         pairs[:, STEPS] = UNSURE
-    furthest = np.empty(2 * _MANY_STEPS + 3, np.intp)
-    kind = bounds.step_kind
-    return pairs[: _test_ukkonen(pairs, text.octets, starts, bounds.max_steps, kind, furthest)]
+        return _by_ukkonen(pairs, text, bounds)
+    pairs = _by_myers(pairs, text, bounds)
+    unsure = np.count_nonzero(pairs[:, STEPS] == UNSURE)
+    return pairs if unsure <= _FEW_PAIRS else _by_ukkonen(pairs, text, bounds)
+
+
+def decide(
+    space: StringSpace, p: Rows, q: Rows, steps: Array, eps: float, joined: Joined | None
+) -> Pairs:
+    """Those of these pairs of rows that are within eps, given the steps that a kernel counted.
+
+    `joined` gives the cluster of each row so far. A pair within one cluster is not worth measuring.
+    """
+    scorer, text = space.scorer, space.encoded
+    distance = steps.astype(np.float64)
+    if scorer.normalized:
+        combine = np.add if scorer.divides_by_sum else np.maximum
+        distance /= np.maximum(combine(text.lengths[p], text.lengths[q]), 1)
+    # If some characters share a byte, any count of steps may be too low.
+    exact_up_to = scorer.exact_up_to if text.exact else -1
+    is_exact = (steps != UNSURE) & (steps <= exact_up_to)
+    if not is_exact.all():
+        in_doubt = np.flatnonzero(~is_exact)
+        distance[in_doubt] = np.nan  # A pair that is not measured below is dropped.
+        if joined:
+            in_doubt = in_doubt[joined(p[in_doubt]) != joined(q[in_doubt])]
+        distance[in_doubt] = space.distances(p[in_doubt], q[in_doubt], eps)
+    return Pairs(p, q, distance).within(eps)
+
+
+def _by_myers(pairs: Array, text: Packed, bounds: Bounds) -> Array:
+    """Drop the pairs with too many of Levenshtein's edits. Other kinds of step stay `UNSURE`."""
+    are_steps = bounds.step_kind == EDITS
+    kept = _test_myers(pairs, text.codes, text.starts, bounds.max_edits, are_steps, _no_positions())
+    return pairs[:kept]
+
+
+def _by_ukkonen(pairs: Array, text: Packed, bounds: Bounds) -> Array:
+    """Count the steps that are `UNSURE`, and drop the pairs with too many."""
+    scratch = np.empty(UKKONEN_DIAGONALS, np.intp)
+    kept = _test_ukkonen(
+        pairs, text.octets, text.starts, bounds.max_steps, bounds.step_kind, scratch
+    )
+    return pairs[:kept]
+
+
+def _no_positions() -> Array:
+    """The table that `mark_positions` fills, before the first query."""
+    return np.zeros(BYTE_VALUES, np.uint64)
 
 
 @kernel
@@ -97,26 +123,24 @@ def drop_joined(pairs: Array, components: Array) -> int:
 @kernel
 @borrowing
 def _test_myers(
-    pairs: Array, codes: Array, starts: Rows, max_edits: Rows, is_final: bool, positions: Array
+    pairs: Array, codes: Array, starts: Rows, max_edits: Rows, are_steps: bool, positions: Array
 ) -> int:
-    """Keep the pairs within `max_edits[longer length]` of Levenshtein's edits.
-
-    Those are the steps if the count `is_final` and the query fits in a machine word.
-    """
-    kept = a_start = a = 0
-    query = -1
+    """Keep the pairs within `max_edits[longer length]` of Levenshtein's edits."""
+    kept = 0
+    query_id, query = -1, Span(0, 0)
     for j in range(len(pairs)):
         if j % FETCHED_AHEAD == 0:
-            _fetch(pairs, j, codes, starts)
-        p, q = pairs[j, P], np.uint32(pairs[j, Q])
-        if p != query:
-            query = p
-            a_start, a = _mark(positions, codes, starts, query, a_start, a)
-        b_start = starts[q]
-        b = starts[q + _ONE] - b_start
-        limit = max_edits[np.uint64(max(a, b))]
-        edits = _myers(positions, codes, a, b_start, b, limit)
-        _write(pairs, kept, p, q, edits if is_final and a <= WORD_BITS else UNSURE)
+            _prefetch(pairs, j, codes, starts)
+        p, q = pairs[j, P], pairs[j, Q]
+        if p != query_id:
+            previous = query
+            query_id, query = p, span_of(starts, p)
+            mark_positions(positions, codes, previous, query)
+        other = span_of(starts, q)
+        limit = max_edits[np.uint64(max(query.length, other.length))]
+        edits = myers(positions, codes, query, other, limit)
+        is_counted = are_steps and query.length <= WORD_BITS
+        _write(pairs, kept, p, q, edits if is_counted else UNSURE)
         kept += edits <= limit
     return kept
 
@@ -124,19 +148,18 @@ def _test_myers(
 @kernel
 @borrowing
 def _test_ukkonen(
-    pairs: Array, octets: Array, starts: Rows, max_steps: Rows, kind: int, furthest: Rows
+    pairs: Array, octets: Array, starts: Rows, max_steps: Rows, kind: int, scratch: Rows
 ) -> int:
-    """Count the steps that are `UNSURE`, and keep the pairs within `max_steps[longer length]`."""
+    """Keep the pairs within `max_steps[longer length]` steps of this kind."""
     kept = 0
     for j in range(len(pairs)):
         if j % FETCHED_AHEAD == 0:
-            _fetch(pairs, j, octets, starts)
-        p, q, steps = pairs[j, P], np.uint32(pairs[j, Q]), int(pairs[j, STEPS])
-        a_start, b_start = starts[p], starts[q]
-        a, b = starts[p + 1] - a_start, starts[q + _ONE] - b_start
-        limit = max_steps[max(a, b)]
+            _prefetch(pairs, j, octets, starts)
+        p, q, steps = pairs[j, P], pairs[j, Q], int(pairs[j, STEPS])
+        query, other = span_of(starts, p), span_of(starts, q)
+        limit = max_steps[max(query.length, other.length)]
         if steps == UNSURE:
-            steps = _ukkonen(octets, a_start, a, b_start, b, limit, kind, furthest)
+            steps = ukkonen(octets, query, other, limit, kind, scratch)
         _write(pairs, kept, p, q, steps)
         kept += steps <= limit
     return kept
@@ -149,15 +172,12 @@ def _test_hamming(pairs: Array, codes: Array, starts: Rows, max_steps: Rows) -> 
     kept = 0
     for j in range(len(pairs)):
         if j % FETCHED_AHEAD == 0:
-            _fetch(pairs, j, codes, starts)
-        p, q = pairs[j, P], np.uint32(pairs[j, Q])
-        a_start, b_start = starts[p], starts[q]
-        a, b = starts[p + 1] - a_start, starts[q + _ONE] - b_start
-        steps = abs(a - b)
-        for i in range(min(a, b)):
-            steps += codes[np.uint64(a_start + i)] != codes[np.uint64(b_start + i)]
+            _prefetch(pairs, j, codes, starts)
+        p, q = pairs[j, P], pairs[j, Q]
+        query, other = span_of(starts, p), span_of(starts, q)
+        steps = mismatches(codes, query, other)
         _write(pairs, kept, p, q, steps)
-        kept += steps <= max_steps[max(a, b)]
+        kept += steps <= max_steps[max(query.length, other.length)]
     return kept
 
 
@@ -167,169 +187,33 @@ def _test_jaro(
     pairs: Array, codes: Array, starts: Rows, bounds: Bounds, exact: bool, positions: Array
 ) -> int:
     """Keep the pairs that may be within the radius under Jaro's or Winkler's distance."""
-    kept = a_start = a = 0
-    query = -1
+    kept = 0
+    query_id, query = -1, Span(0, 0)
     for j in range(len(pairs)):
-        p, q = pairs[j, P], np.uint32(pairs[j, Q])
-        if p != query:
-            query = p
-            a_start, a = _mark(positions, codes, starts, query, a_start, a)
-        b_start = starts[q]
-        b = starts[q + _ONE] - b_start
-        pairs[np.uint64(kept), P] = p
-        pairs[np.uint64(kept), Q] = q
-        pairs[np.uint64(kept), STEPS] = UNSURE
-        kept += _jaro_allows(positions, codes, a_start, a, b_start, b, bounds, exact)
+        p, q = pairs[j, P], pairs[j, Q]
+        if p != query_id:
+            previous = query
+            query_id, query = p, span_of(starts, p)
+            mark_positions(positions, codes, previous, query)
+        _write(pairs, kept, p, q, UNSURE)
+        kept += jaro_may_pass(positions, codes, query, span_of(starts, q), bounds, exact)
     return kept
 
 
 @borrowing
-def _write(pairs: Array, at: int, p: int, q: np.uint32, steps: int) -> None:
+def _write(pairs: Array, at: int, p: int, q: int, steps: int) -> None:
     pairs[np.uint64(at), P] = p
     pairs[np.uint64(at), Q] = q
     pairs[np.uint64(at), STEPS] = steps
 
 
 @borrowing
-def _fetch(pairs: Array, first: int, codes: Array, starts: Rows) -> None:
+def _prefetch(pairs: Array, first: int, codes: Array, starts: Rows) -> None:
     """Read the first character of the next candidates, which brings them into the cache."""
     total = np.uint64(0)
     for j in range(first, min(first + FETCHED_AHEAD, len(pairs))):
         total += codes[np.uint64(starts[np.uint32(pairs[j, Q])])]
     # The compiler would drop reads that have no effect, so they decide a write. That write is
     # harmless: the pair's steps are not counted yet, or will be counted again.
-    if total == _ONE:
+    if total == np.uint64(1):
         pairs[first, STEPS] = UNSURE
-
-
-@borrowing
-def _mark(
-    positions: Array, codes: Array, starts: Rows, query: int, old_start: int, old_length: int
-) -> tuple[int, int]:
-    """Change `positions` from the previous query to this one. Returns its start and length."""
-    for k in range(min(old_length, WORD_BITS)):
-        positions[codes[np.uint64(old_start + k)]] = 0
-    start = starts[query]
-    length = starts[query + 1] - start
-    for k in range(min(length, WORD_BITS)):
-        positions[codes[np.uint64(start + k)]] |= _ONE << np.uint64(k)
-    return start, length
-
-
-@borrowing
-def _myers(positions: Array, codes: Array, a: int, b_start: int, b: int, limit: int) -> int:
-    """Levenshtein's distance by bit vectors (Myers 1999; Hyyrö 2003).
-
-    `up` and `down` say where a column of the table rises and falls, and `level` where a cell equals
-    the one before it on its diagonal. The count follows the diagonal that ends in the answer, whose
-    values never fall. So it may stop once it is past the limit. If the query is longer than a
-    machine word, the result is a lower bound.
-    """
-    distance = abs(a - b)
-    if b <= _SHORT:  # Reading on is quicker than a stop that the processor cannot predict.
-        limit = WORD_BITS
-    up = ~np.uint64(0)
-    down = np.uint64(0)
-    for j in range(min(b, WORD_BITS - (a - b))):
-        equal = positions[codes[np.uint64(b_start + j)]]
-        carried = (equal & up) + up
-        level = (carried ^ up) | (equal | down)
-        if j + a >= b:
-            distance += not level >> np.uint64(j + a - b) & _ONE
-            if distance > limit:
-                break
-        no_rise = ((carried | (up | equal)) & ~down) << _ONE
-        up = (level & up) << _ONE | (no_rise & ~level)
-        down = level & ~no_rise
-    return distance
-
-
-@borrowing
-def _ukkonen(
-    octets: Array, a_start: int, a: int, b_start: int, b: int, limit: int, kind: int, furthest: Rows
-) -> int:
-    """The steps between two strings, by diagonal transition (Ukkonen 1985; Landau and Vishkin).
-
-    After each round, `furthest[middle + d]` is how many characters of the query so many steps can
-    align on diagonal d, which pairs the query's character i with the candidate's i + d. Past the
-    limit it returns `limit + 1`, and past `_MANY_STEPS` it returns `UNSURE`.
-    """
-    most = min(limit, _MANY_STEPS)
-    goal = b - a
-    middle = _MANY_STEPS + 1
-    unreached = -2 - _MANY_STEPS  # This stays negative, although each round may add 1.
-    replaces = kind != INDELS
-    furthest[middle] = -1 if replaces else 0
-    for taken in range(most + 1):
-        furthest[middle - taken - 1] = furthest[middle + taken + 1] = unreached
-        # From the other diagonals, the steps that are left cannot reach the goal.
-        low = max(-taken, goal - most + taken, -a)
-        high = min(taken, goal + most - taken, b)
-        left = furthest[np.uint64(middle + min(low, taken + 1) - 1)]
-        for d in range(low, high + 1):
-            here = furthest[np.uint64(middle + d)]
-            right = furthest[np.uint64(middle + d + 1)]
-            # The last step is an insertion, a deletion or a replacement, in this order.
-            i = max(left, right + 1, here + replaces)
-            end = min(a, b - d)
-            if kind == SWAPS and 0 <= here < end - 1:
-                x = octets[np.uint64(a_start + here)]
-                y = octets[np.uint64(b_start + here + d)]
-                # The next two characters are swapped if each one's first is the other's second.
-                if np.uint8(x ^ y >> _BYTE) == 0 and np.uint8(y ^ x >> _BYTE) == 0:
-                    i = max(i, here + 2)
-            while i < end:  # Slide along the equal characters, eight at a time.
-                differing = octets[np.uint64(a_start + i)] ^ octets[np.uint64(b_start + i + d)]
-                i += trailing_zeros(differing) >> 3
-                if differing:
-                    break
-            furthest[np.uint64(middle + d)] = min(i, end)
-            left = here
-            if d == goal and i >= end:
-                return taken
-    return UNSURE if most < limit else limit + 1
-
-
-@borrowing
-def _jaro_allows(
-    positions: Array,
-    codes: Array,
-    a_start: int,
-    a: int,
-    b_start: int,
-    b: int,
-    bounds: Bounds,
-    exact: bool,
-) -> bool:
-    """Whether enough characters match within Jaro's window, and few of them are transposed.
-
-    Transpositions are counted only if the bytes are `exact`, so that no two characters share one.
-    """
-    prefix = 0
-    while prefix < min(a, b, MAX_PREFIX) and codes[a_start + prefix] == codes[b_start + prefix]:
-        prefix += 1
-    if max(a, b) > WORD_BITS or min(a, b) == 0:
-        return unmatched_in_both(bounds, a, b, prefix) >= abs(a - b)
-
-    # Each character of the candidate takes the first free equal one in its window.
-    reach = max(max(a, b) // 2 - 1, 0)
-    window = (_ONE << np.uint64(reach + 1)) - _ONE
-    matched_a = matched_b = np.uint64(0)
-    for j in range(b):
-        free = positions[codes[np.uint64(b_start + j)]] & window & ~matched_a
-        matched_a |= free & (~free + _ONE)  # This is the lowest bit of `free`.
-        matched_b |= np.uint64(free != 0) << np.uint64(j)
-        window = window << _ONE | np.uint64(j < reach)
-    matches = popcount(matched_a)
-
-    # With m matches and t transpositions, Jaro's distance is (2 - m/a - m/b + t/m) / 3. It is
-    # within the radius if t/m is at most `spare`. Two misplaced matches are one transposition.
-    spare = matches / a + matches / b - 2 + 3 * jaro_radius(bounds, prefix)
-    misplaced = 0
-    while matched_a and spare >= 0 and exact:
-        x = np.uint64(a_start + trailing_zeros(matched_a))
-        y = np.uint64(b_start + trailing_zeros(matched_b))
-        misplaced += codes[x] != codes[y]
-        matched_a &= matched_a - _ONE
-        matched_b &= matched_b - _ONE
-    return misplaced // 2 <= spare * matches and spare >= 0
