@@ -22,8 +22,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, sample_pairs
-from gdbscan.indexes.shrinking import Scan, ShrinkingSearch, drop_beyond, offer
+from gdbscan.arrays import Array, Floats, Rows, sample_pairs
+from gdbscan.indexes.shrinking import Scan, ShrinkingSearch, finish_query, offer, start_query
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.spaces import Space
@@ -36,7 +36,8 @@ from gdbscan.runtime.run import Run
 COMPARE_A_WORD = Tunable(20 * rates.SIMD_LANE)
 """Seconds for one word of one candidate. The slower that is, the more masks pay."""
 
-_WORD_BITS = 64  # A scan takes so many rows at a time too, with a bit of one word for each.
+_WORD_BITS = 64
+_CHUNK = 64  # A scan takes so many rows at a time, with a bit of one word for each.
 _MAX_MASKS = 40  # Each takes a copy of the words, and up to 8 more bytes for each row.
 _MAX_SHOWN_GROUPS = 8  # With more groups than this, a mask shows hardly more of a row.
 _MAX_WORK = 1 << 26  # A kernel returns after so many words, so that Ctrl-C is heard.
@@ -97,10 +98,11 @@ def _best_plan(space: Space, need: Need) -> _Plan:
     shifts = np.arange(0, _WORD_BITS, view.bits, dtype=np.uint64)
     fields = np.uint64(2**view.bits - 1) << shifts  # The bits of each position in a word.
     # The information of a position is minus the logarithm of its chance to be equal in two rows.
-    equal = np.count_nonzero(differences[:, :, None] & fields == 0, axis=0).ravel()
+    equal = np.count_nonzero((differences[:, :, None] & fields) == 0, axis=0).ravel()
     information = -np.log((equal + 1) / (len(p) + 1))
 
-    for groups in range(k + 1, k + (_MAX_SHOWN_GROUPS if k else 1) + 1):
+    most_shown = _MAX_SHOWN_GROUPS if k else 1  # With k = 0, one mask shows everything.
+    for groups in range(k + 1, k + most_shown + 1):
         count = math.comb(groups, k)
         if count > _MAX_MASKS or count * seconds_per_mask >= best.seconds:
             break
@@ -140,8 +142,17 @@ class _Tables(NamedTuple):
     """`rows[mask, place]` is the row at this place."""
     starts: Array
     """`starts[mask, bucket]` is where a bucket starts, and the bucket before it ends."""
-    tops: Array
-    """One word, with the highest bit of each position set."""
+    tops: np.uint64
+    """A word with the highest bit of each position set."""
+
+
+class _Scratch(NamedTuple):
+    heap: Floats
+    """For `offer`, which keeps the current radius in `heap[0]`."""
+    query: Array
+    """The words of the current query."""
+    rest: Rows
+    """For each row of a chunk, its mismatches in all words but the first."""
 
 
 class _MaskSearch(ShrinkingSearch):
@@ -157,13 +168,11 @@ class _MaskSearch(ShrinkingSearch):
         # Four buckets for each value that a mask typically shows make collisions rare.
         buckets = int(min(2 * n + 1, 4 / (share + 1e-12)))
         self._tables = _Tables(
-            masks,
-            np.empty((len(masks), width, n), np.uint64),
-            np.empty((len(masks), n), np.int32),
-            np.zeros((len(masks), buckets + 2), np.int32),
-            np.array(
-                [sum(1 << top for top in range(view.bits - 1, _WORD_BITS, view.bits))], np.uint64
-            ),
+            masks=masks,
+            words=np.empty((len(masks), width, n), np.uint64),
+            rows=np.empty((len(masks), n), np.int32),
+            starts=np.zeros((len(masks), buckets + 2), np.int32),
+            tops=np.uint64(sum(1 << top for top in range(view.bits - 1, _WORD_BITS, view.bits))),
         )
         run.map(
             lambda mask: _sort_by_bucket(view.words, self._tables, mask, np.empty(n, np.uint32)),
@@ -172,12 +181,12 @@ class _MaskSearch(ShrinkingSearch):
 
     def scan(self, request: Scan, out: Pairs) -> tuple[int, int]:
         view = self._view
-        heap = np.empty(max(request.k, 1))
-        rest = np.zeros(_WORD_BITS, np.intp)
-        query_words = np.empty(view.words.shape[1], np.uint64)
-        return _scan(
-            request, view.words, view.distances, self._tables, heap, rest, query_words, out
+        scratch = _Scratch(
+            heap=np.empty(max(request.k, 1)),
+            query=np.empty(view.words.shape[1], np.uint64),
+            rest=np.zeros(_CHUNK, np.intp),
         )
+        return _scan(request, view.words, view.distances, self._tables, scratch, out)
 
     def extended(self, space: Space) -> Search | None:
         # The tables serve new rows too, if the larger space codes the old rows in the same words.
@@ -195,14 +204,14 @@ class _MaskSearch(ShrinkingSearch):
 def _mix(hashed: np.uint64, word: np.uint64) -> np.uint64:
     """Add one more word to a hash."""
     hashed = (hashed ^ word) * _MULTIPLIER
-    return (hashed ^ hashed >> _HALF) * _MULTIPLIER
+    return (hashed ^ (hashed >> _HALF)) * _MULTIPLIER
 
 
 @borrowing
 def _bucket(hashed: np.uint64, tables: _Tables) -> int:
     """Scale the upper half of a hash to the number of buckets."""
     buckets = np.uint64(tables.starts.shape[1] - 2)
-    return np.intp((hashed >> _HALF) * buckets >> _HALF)  # type: ignore[return-value]
+    return np.intp(((hashed >> _HALF) * buckets) >> _HALF)  # type: ignore[return-value]
 
 
 @borrowing
@@ -241,89 +250,101 @@ def _sort_by_bucket(words: Array, tables: _Tables, mask: int, buckets: Array) ->
 @kernel
 @borrowing
 def _scan(
-    request: Scan,
-    words: Array,
-    distances: Floats,
-    tables: _Tables,
-    heap: Floats,
-    rest: Array,
-    query_words: Array,
-    out: Pairs,
+    request: Scan, words: Array, distances: Floats, tables: _Tables, scratch: _Scratch, out: Pairs
 ) -> tuple[int, int]:
     """Write each query's neighbours to `out`. Returns the numbers of answered queries and of pairs.
 
     `words` has the rows, and `distances[m]` is the least distance of rows with m mismatches.
-
-    With `later_only`, a query is a place and not a row. In each mask's table, the row at that place
-    is compared with the later ones of its bucket.
-
-    The other arrays are working space: `heap` for `offer`, `query_words` for the current query, and
-    `rest` for the mismatches of 64 candidates in all words but their first.
     """
-    masks, sorted_words, rows, starts, _ = tables
-    tops = tables.tops[0]
-    width = len(query_words)
-    found = work = 0
-    limit = 0  # The most mismatches within the radius, which is `heap[0]`.
+    heap, query, rest = scratch
+    found = work = limit = 0
     for i in range(len(request.queries)):
-        p = query = request.queries[i]
+        start_query(request, i, heap)
         first = found
-        for j in range(len(heap)):
-            heap[j] = request.radii[i]
-        while limit + 1 < len(distances) and distances[limit + 1] <= heap[0]:
-            limit += 1
-        for mask in range(len(masks)):
-            hashed = np.uint64(0)
-            for w in range(width):
-                query_words[w] = (
-                    sorted_words[mask, w, query] if request.later_only else words[query, w]
-                )
-                hashed = _mix(hashed, query_words[w] & masks[mask, w])
-            bucket = _bucket(hashed, tables)
-            start, stop = starts[mask, bucket], starts[mask, bucket + 1]
-            if request.later_only:
-                p, start = rows[mask, query], query + 1
-            work += (stop - start + _WORD_BITS) * width
-
-            # The bucket is compared 64 rows at a time.
-            for chunk in range(start, stop, _WORD_BITS):
-                while limit > 0 and distances[limit] > heap[0]:
-                    limit -= 1
-                base, size = np.uint64(chunk), np.uint64(min(_WORD_BITS, stop - chunk))
-                for w in range(1, width):
-                    word = query_words[w]
-                    for k in range(size):
-                        more = _mismatches(sorted_words[mask, w, base + k] ^ word, tops)
-                        rest[k] = more + (rest[k] if w > 1 else 0)
-                passed = np.uint64(0)  # A bit for each row. With no branch, this vectorizes.
-                word = query_words[0]
-                for k in range(size):
-                    count = rest[k] + _mismatches(sorted_words[mask, 0, base + k] ^ word, tops)
-                    passed |= np.uint64(count <= limit) << k
+        for mask in range(len(tables.masks)):
+            p, start, stop = _look_up(request, i, words, tables, mask, query)
+            work += (stop - start + _CHUNK) * len(query)
+            for chunk in range(start, stop, _CHUNK):
+                limit = _most_mismatches(distances, heap[0], limit)
+                passed = _screen(tables, mask, chunk, min(_CHUNK, stop - chunk), query, limit, rest)
                 while passed:
-                    lane = trailing_zeros(passed)
+                    k = trailing_zeros(passed)
                     passed &= passed - np.uint64(1)
-                    at = chunk + lane
+                    at = chunk + k
                     work += _WORK_PER_PAIR
                     # A pair may be equal under several masks, and is reported under the first.
-                    if _first_equal_mask(tables, mask, at, query_words) == mask:
-                        count = rest[lane] + _mismatches(sorted_words[mask, 0, at] ^ word, tops)
-                        q = rows[mask, at]
+                    if _first_equal_mask(tables, mask, at, query) == mask:
+                        count = rest[k] + _mismatches(
+                            tables.words[mask, 0, at] ^ query[0], tables.tops
+                        )
+                        q = tables.rows[mask, at]
                         found = offer(request, heap, p, q, distances[count], out, found)
-        if request.k:
-            found = drop_beyond(request, heap[0], out, first, found)
+        found = finish_query(request, heap, out, first, found)
         if found >= request.capacity or work >= _MAX_WORK:
             return i + 1, found
     return len(request.queries), found
 
 
 @borrowing
-def _first_equal_mask(tables: _Tables, table: int, at: int, query_words: Array) -> int:
-    """The first mask under which the row at this place of a table equals `query_words`, or -1."""
+def _look_up(
+    request: Scan, i: int, words: Array, tables: _Tables, mask: int, query: Array
+) -> tuple[int, int, int]:
+    """Copy the words of query i to `query`. Returns its row, and its candidates' range of places.
+
+    With `later_only`, a query is a place and not a row. In each mask's table, the row at that place
+    meets only the later ones of its bucket.
+    """
+    asking = request.queries[i]
+    hashed = np.uint64(0)
+    for w in range(len(query)):
+        query[w] = tables.words[mask, w, asking] if request.later_only else words[asking, w]
+        hashed = _mix(hashed, query[w] & tables.masks[mask, w])
+    bucket = _bucket(hashed, tables)
+    row, start = asking, tables.starts[mask, bucket]
+    if request.later_only:
+        row, start = tables.rows[mask, asking], asking + 1
+    return row, start, tables.starts[mask, bucket + 1]
+
+
+@borrowing
+def _most_mismatches(distances: Floats, radius: float, guess: int) -> int:
+    """The most mismatches within the radius. The guess is usually right."""
+    while guess + 1 < len(distances) and distances[guess + 1] <= radius:
+        guess += 1
+    while guess > 0 and distances[guess] > radius:
+        guess -= 1
+    return guess
+
+
+@borrowing
+def _screen(
+    tables: _Tables, mask: int, start: int, size: int, query: Array, limit: int, rest: Rows
+) -> np.uint64:
+    """A bit for each of so many places whose row has at most `limit` mismatches. It fills `rest`.
+
+    With no branch, and with unsigned indices, the loops over the rows vectorize.
+    """
+    words, tops, base = tables.words, tables.tops, np.uint64(start)
+    for w in range(1, len(query)):
+        word = query[w]
+        for k in range(np.uint64(size)):
+            so_far = rest[k] if w > 1 else 0
+            rest[k] = so_far + _mismatches(words[mask, w, base + k] ^ word, tops)
+    passed = np.uint64(0)
+    word = query[0]
+    for k in range(np.uint64(size)):
+        count = rest[k] + _mismatches(words[mask, 0, base + k] ^ word, tops)
+        passed |= np.uint64(count <= limit) << k
+    return passed
+
+
+@borrowing
+def _first_equal_mask(tables: _Tables, table: int, at: int, query: Array) -> int:
+    """The first mask under which the row at this place of a table equals `query`, or -1."""
     for mask in range(table + 1):
         shown = np.uint64(0)
-        for w in range(len(query_words)):
-            shown |= (tables.words[table, w, at] ^ query_words[w]) & tables.masks[mask, w]
+        for w in range(len(query)):
+            shown |= (tables.words[table, w, at] ^ query[w]) & tables.masks[mask, w]
         if not shown:
             return mask
     return -1

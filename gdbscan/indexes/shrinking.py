@@ -5,8 +5,8 @@ nearest, it keeps the k least distances so far in a heap, and its radius shrinks
 them. A round of Borůvka's algorithm is the same with k = 1, over the rows of other trees, and with
 the mutual reachability `max(core[p], core[q], distance)` in place of the distance.
 
-A subclass implements `scan`. Its kernel reports each candidate to `offer`, and ends each query for
-the nearest with `drop_beyond`.
+A subclass implements `scan`. For each query, its kernel calls `start_query`, then `offer` for each
+candidate, and then `finish_query`.
 
 Invariant: a kernel's distances never exceed the space's. If they may fall short, what it finds is
 measured, and a row whose k-th distance proves larger is scanned again at that radius.
@@ -90,10 +90,7 @@ class ShrinkingSearch(Search):
         return np.full(len(rows), self.is_exact)
 
     def arranged(self, rows: Rows) -> Rows:
-        # Rows that were added to the space after the build have no position to be sorted by.
-        if self.space.n > self.n or self.positions is None:
-            return rows
-        return rows[np.argsort(self.positions[rows])]
+        return rows[self._memory_order(rows)]
 
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         for pairs in self._found(Scan(rows, np.full(len(rows), float(eps)))):
@@ -137,6 +134,13 @@ class ShrinkingSearch(Search):
         for some in forest.one_of_each_first(rows[np.argsort(core[rows], kind="stable")]):
             yield from run.stream(search, some, self.space.threads)
 
+    def _memory_order(self, rows: Rows) -> Rows | slice:
+        """The index that sorts these rows by position, so that they read nearby memory in turn."""
+        has_new_rows = self.space.n > self.n  # Those came after the build, and have no position.
+        if has_new_rows or self.positions is None:
+            return slice(None)
+        return np.argsort(self.positions[rows])
+
     def _found(self, request: Scan, labels: CachedLabels[Rows] | None = None) -> Iterator[Pairs]:
         """What `scan` finds, in blocks that each hold all the pairs of their queries."""
         # Fewer pairs at a time let later ones gain from what the earlier ones have joined.
@@ -145,9 +149,8 @@ class ShrinkingSearch(Search):
             capacity = min(capacity, int(_LONGEST_CALL / self.space.cost) + 1)
         queries = np.require(request.queries, np.intp, ["C", "W"])
         request = request._replace(queries=queries, capacity=capacity)
-        # Sorting the queries by position lets consecutive ones read the same memory.
-        if not request.later_only and self.space.n == self.n and self.positions is not None:
-            request = request.where(np.argsort(self.positions[queries]))
+        if not request.later_only:
+            request = request.where(self._memory_order(queries))
         size = capacity + self.most_per_query  # The last query may overshoot the capacity.
         while len(request.queries):
             if labels is not None:
@@ -163,45 +166,47 @@ class ShrinkingSearch(Search):
         if self.is_exact:
             yield from self._found(request)
             return
-        # The other queries get lower bounds, so their pairs are measured, and corrected if need be.
         is_sure = self.are_exact(request.queries)
         yield from self._found(request.where(is_sure))
-        request = request.where(~is_sure)
-        by_row = np.argsort(request.queries)
-        for proposed in self._found(request):
-            found = self._measured(proposed, request)
-            if np.array_equal(np.asarray(found.distance), np.asarray(proposed.distance)):
-                yield found
+
+        # The other queries get lower bounds, so their pairs are measured, and corrected if need be.
+        unsure = request.where(~is_sure)
+        by_row = np.argsort(unsure.queries)
+        for bounded in self._found(unsure):
+            measured = self._measured(bounded, unsure)
+            if np.array_equal(np.asarray(measured.distance), np.asarray(bounded.distance)):
+                yield measured
             else:
-                at = request.queries.searchsorted(np.unique(found.p), sorter=by_row)
-                yield self._corrected(request.where(by_row[at]), proposed, found)
+                asking = by_row[unsure.queries.searchsorted(np.unique(bounded.p), sorter=by_row)]
+                yield self._corrected(unsure.where(asking), bounded, measured)
 
-    def _corrected(self, request: Scan, proposed: Pairs, found: Pairs) -> Pairs:
-        """The true nearest of some ascending queries, for which the kernel fell short.
+    def _corrected(self, request: Scan, bounded: Pairs, measured: Pairs) -> Pairs:
+        """The true nearest of some ascending queries, for which the kernel gave lower bounds.
 
-        `proposed` has the kernel's distances, and `found` the same pairs with the true ones.
+        `bounded` has the kernel's pairs, and `measured` has the same with their true distances.
+        The kernel looked no further than its k-th bound. If the true k-th distance is larger, a
+        nearer row may have been missed, so the query is scanned again for its whole ball.
         """
         rows, k = request.queries, request.k
-        query_of_pair = rows.searchsorted(found.p)
-        searched = _kth(proposed._replace(p=query_of_pair), k, len(rows))
-        true_kth = _kth(found._replace(p=query_of_pair), k, len(rows))
-        radii = np.minimum(true_kth, request.radii)
+        query_of_pair = rows.searchsorted(bounded.p)
+        kth_bound = _kth(bounded._replace(p=query_of_pair), k, len(rows))
+        kth_measured = _kth(measured._replace(p=query_of_pair), k, len(rows))
+        radii = np.minimum(kth_measured, request.radii)
+        is_rescanned = radii > kth_bound
 
-        # The kernel looked no further than `searched`. If the true k-th distance is larger, a
-        # nearer row may have been missed, so the query is scanned again for its whole ball.
-        is_repeated = radii > searched
         # Without ties, only a distance strictly below the k-th can improve on what is found.
-        wider = radii if request.ties else np.minimum(np.nextafter(true_kth, -1), request.radii)
-        again = request._replace(radii=wider, k=0).where(is_repeated)
-        # The second scan finds these pairs again, so their first copies are dropped.
-        is_found_again = is_repeated[query_of_pair]
-        is_found_again &= np.asarray(proposed.distance) <= wider[query_of_pair]
+        wanted = kth_measured if request.ties else np.nextafter(kth_measured, -1)
+        balls = request._replace(radii=np.minimum(wanted, request.radii), k=0)
+        is_in_ball = np.asarray(bounded.distance) <= balls.radii[query_of_pair]
+        is_found_again = is_rescanned[query_of_pair] & is_in_ball
 
         def nearest_of(pairs: Pairs) -> Pairs:
             return pairs.within(radii[rows.searchsorted(pairs.p)]).nearest(k)
 
-        blocks = [nearest_of(self._measured(pairs, request)) for pairs in self._found(again)]
-        return nearest_of(Pairs.concatenate([found.where(~is_found_again), *blocks]))
+        blocks = [measured.where(~is_found_again)]
+        for pairs in self._found(balls.where(is_rescanned)):
+            blocks.append(nearest_of(self._measured(pairs, request)))
+        return nearest_of(Pairs.concatenate(blocks))
 
     def _measured(self, pairs: Pairs, request: Scan) -> Pairs:
         """These pairs with the space's own distances, or mutual reachabilities."""
@@ -218,6 +223,13 @@ def _kth(pairs: Pairs, k: int, n: int) -> Floats:
 
 
 @borrowing
+def start_query(request: Scan, i: int, heap: Floats) -> None:
+    """Give the heap the radius of query i. It needs `max(request.k, 1)` items."""
+    for j in range(len(heap)):
+        heap[j] = request.radii[i]
+
+
+@borrowing
 def offer(request: Scan, heap: Floats, p: int, q: int, distance: float, out: Pairs, at: int) -> int:
     """Write this pair at this place if it is wanted, and return the next free place.
 
@@ -230,29 +242,37 @@ def offer(request: Scan, heap: Floats, p: int, q: int, distance: float, out: Pai
     out.p[at] = p
     out.q[at] = q
     out.distance[at] = distance  # type: ignore[index]
-    if request.k:  # The new distance replaces the largest, and is sifted down the heap.
-        distance = _radius_after(request, distance)
-        parent, child = 0, 1
-        while child < request.k:
-            if child + 1 < request.k and heap[child + 1] > heap[child]:
-                child += 1
-            if heap[child] <= distance:
-                break
-            heap[parent] = heap[child]
-            parent, child = child, 2 * child + 1
-        heap[parent] = distance
+    if request.k:
+        replace_largest(heap, _radius_after(request, distance))
     return at + 1
 
 
 @borrowing
-def drop_beyond(request: Scan, radius: float, out: Pairs, start: int, stop: int) -> int:
-    """Remove the pairs of this range that are past the final radius. Returns its new end."""
+def finish_query(request: Scan, heap: Floats, out: Pairs, start: int, stop: int) -> int:
+    """Remove a query's pairs that its radius has shrunk past. Returns their new end."""
+    if not request.k:
+        return stop
     p, q, distance = out
+    radius = heap[0]
     kept = start
     for at in range(start, stop):
         p[kept], q[kept], distance[kept] = p[at], q[at], distance[at]  # type: ignore[index]
         kept += _radius_after(request, distance[at]) <= radius  # type: ignore[index]
     return kept
+
+
+@borrowing
+def replace_largest(heap: Floats, value: float) -> None:
+    """Replace the root of a max-heap by a smaller value, and sift that down."""
+    parent, child = 0, 1
+    while child < len(heap):
+        if child + 1 < len(heap) and heap[child + 1] > heap[child]:
+            child += 1
+        if heap[child] <= value:
+            break
+        heap[parent] = heap[child]
+        parent, child = child, 2 * child + 1
+    heap[parent] = value
 
 
 @borrowing

@@ -3,18 +3,14 @@
 Objects have two readings. A *matrix* has a column for each element, with 0 where it is absent. A
 *collection*, such as a set, a mapping to counts or a list, holds the elements themselves.
 
-Equally long rows of numbers could be either. An array is read as a matrix. Lists are read as
-collections, unless all are equally long and hold only 0 and 1, which makes them a matrix too. Input
-is refused only where its values show plainly that the other reading was meant.
-
-This file checks and reads the user's objects. `multisets.py` stores and measures what it has read.
+`readings` decides which is meant. This file checks the objects, and reads them as `Batch`es of
+element ids, which a `SetSpace` stores and measures.
 """
 
 import functools
 import itertools
-import numbers
 from collections import Counter
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Set
+from collections.abc import Callable, Collection, Hashable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,18 +21,13 @@ from gdbscan.arrays import Array, Rows, boxed, offsets
 from gdbscan.data import Data, is_frame, is_sparse
 from gdbscan.data.strings import has_string_series
 from gdbscan.domains.sets.multisets import Batch, SetSpace, Vocabulary
+from gdbscan.domains.sets.readings import matrix_width, refuse_if_misread
 from gdbscan.domains.vectors.csr import canonical, row_batches
 from gdbscan.emptied import Emptied
 from gdbscan.protocols.spaces import Measure, Space
 from gdbscan.runtime.run import current_run
 
 MAX_COUNT = 2**31 - 1
-
-# These help to tell which of the two readings was meant.
-_SMALL_COUNT = 3  # The median of a matrix of counts is seldom larger.
-_HIGHEST_RATING = 10  # Integers with a larger median are more likely ids than ratings.
-_FEWEST_IDS = 6  # This many values that all differ are ids rather than counts or ratings.
-_COMPARED_ROWS = 32  # This many rows are measured under both readings, to see if they differ.
 
 _chain = itertools.chain.from_iterable
 
@@ -67,8 +58,8 @@ class Jaccard(Measure):
 
     def bind(self, data: Data) -> Space:
         data = data.unwrapped()
-        width = _matrix_width(data)
-        _refuse_if_misread(data, width, self.multiset)
+        width = matrix_width(data)
+        refuse_if_misread(data, width, self.multiset)
         return _JaccardSpace(data, width, self.multiset)
 
     def is_default_for(self, data: Data) -> bool:
@@ -80,7 +71,7 @@ class Jaccard(Measure):
     def read_leniently(self, data: Data) -> Data:
         """For `load`: ambiguous objects in a form that `bind` accepts.
 
-        A saved result may hold objects that `_refuse_if_misread` rejects. Lists then become sets or
+        A saved result may hold objects that `refuse_if_misread` rejects. Lists then become sets or
         Counters, and an array becomes a sparse matrix, so that the reading is beyond doubt.
         """
         from scipy import sparse
@@ -114,7 +105,7 @@ class _JaccardSpace(SetSpace):
         """Whether all data that include the objects `some()` are sure to get this same reading."""
         if not self._was_list:
             return True
-        return self._width is None and _matrix_width(some().unwrapped()) is None
+        return self._width is None and matrix_width(some().unwrapped()) is None
 
     def portable(self, data: Data) -> Any:
         """The objects as an array for other processes, of which any part reads as the whole did."""
@@ -138,7 +129,7 @@ def _lists_tokens(item: Any) -> bool:
 
 def _read_sets(
     data: Data, vocabulary: Vocabulary, width: int | None, multiset: bool
-) -> Iterator[Batch]:
+) -> list[Batch]:
     """Read the rows of a matrix of this width or, if that is None, collections."""
     data = data.unwrapped()
     if width is not None and data.n:
@@ -154,30 +145,6 @@ def first_object(data: Data) -> Any:
     if not isinstance(values, list):
         return None
     return next((item for item in values if not checks.is_missing(item)), None)
-
-
-def _matrix_width(data: Data) -> int | None:
-    """The number of columns if the objects are the rows of a matrix, or else None."""
-    values = data.values
-    if not isinstance(values, list):
-        return values.shape[1] if len(values.shape) == 2 else None
-    if not values:
-        return None
-    if all(map(is_sparse, values)):
-        return int(values[0].shape[-1])
-    # As tokens, equally long lists of 0 and 1 would nearly all be the same set.
-    if all(_is_binary_row(row) and len(row) == len(values[0]) for row in values):
-        return len(values[0])
-    return None
-
-
-def _is_binary_row(row: Any) -> bool:
-    if isinstance(row, np.ndarray) and row.ndim == 1:
-        row = row.tolist()
-    try:
-        return isinstance(row, list | tuple) and len(row) > 0 and {0, 1}.issuperset(row)
-    except TypeError:  # It has an element that cannot be hashed.
-        return False
 
 
 def _dense_rows(data: Data, width: int) -> Array:
@@ -198,7 +165,8 @@ def _dense_rows(data: Data, width: int) -> Array:
         ) from None
 
 
-def _read_matrix(data: Data, width: int, multiset: bool, vocabulary: Vocabulary) -> Iterator[Batch]:
+def _as_csr(data: Data, width: int, multiset: bool) -> Any:
+    """The rows as a sparse matrix that stores no zero."""
     from scipy import sparse
 
     values = data.values
@@ -212,7 +180,11 @@ def _read_matrix(data: Data, width: int, multiset: bool, vocabulary: Vocabulary)
     # all entries are positive and only presence counts, since `Multisets.of` drops repeats too.
     is_plain = is_sparse(values) and values.format == "csr" and values.dtype.kind in "biuf"
     is_ready = is_plain and not multiset and values.data.min(initial=1) > 0
-    matrix = values if is_ready else canonical(values)
+    return values if is_ready else canonical(values)
+
+
+def _read_matrix(data: Data, width: int, multiset: bool, vocabulary: Vocabulary) -> list[Batch]:
+    matrix = _as_csr(data, width, multiset)
     lengths = np.diff(matrix.indptr)
     is_nan = matrix.data != matrix.data
     if is_nan.any():
@@ -229,21 +201,22 @@ def _read_matrix(data: Data, width: int, multiset: bool, vocabulary: Vocabulary)
         at = slice(matrix.indptr[batch.start], matrix.indptr[batch.stop])
         return Batch(lengths[batch], ids.take(columns[at]), None if counts is None else counts[at])
 
-    yield from current_run().map(read, row_batches(lengths))
+    return current_run().map(read, row_batches(lengths))
 
 
-def _read_collections(data: Data, multiset: bool, vocabulary: Vocabulary) -> Iterator[Batch]:
+def _read_collections(data: Data, multiset: bool, vocabulary: Vocabulary) -> list[Batch]:
     items = data.objects
     kinds = set(map(type, items))
     if not kinds <= {set, frozenset, list, tuple, Counter}:
         items = [_collection(data, row) for row in range(data.n)]
     has_mappings = any(issubclass(kind, Mapping) for kind in kinds)
     lengths = np.fromiter(map(len, items), np.intp, data.n)
-    for batch in row_batches(lengths):
-        some = items[batch]
+    batches = []
+    for rows in row_batches(lengths):
         try:
-            if has_mappings:
-                some = [_mapping(item, multiset) for item in some]
+            some = (
+                [_mapping(item, multiset) for item in items[rows]] if has_mappings else items[rows]
+            )
             ids = vocabulary.number(_chain(some))
         except TypeError as error:
             row = next(row for row in range(data.n) if not _all_hashable(items[row]))
@@ -251,17 +224,21 @@ def _read_collections(data: Data, multiset: bool, vocabulary: Vocabulary) -> Ite
                 data.show(row) + f" has an element that no set can hold ({error}). "
                 "Convert it, for example to a tuple."
             ) from None
-        if not has_mappings:
-            yield Batch(lengths[batch], ids, repeats=multiset)
-            continue
-        sizes = np.fromiter(map(len, some), np.intp, len(some))
-        counts = _counts(list(_chain(item.values() for item in some)), sizes, batch.start)
-        present = counts > 0
-        row_starts = offsets(sizes)
-        present_before_row = offsets(present)[row_starts]
-        present_per_row = np.diff(present_before_row)
-        yield Batch(present_per_row, ids[present], counts[present])
+        if has_mappings:
+            batches.append(_with_counts(some, ids, rows.start))
+        else:
+            batches.append(Batch(lengths[rows], ids, repeats=multiset))
     _refuse_nan(data, items, vocabulary)
+    return batches
+
+
+def _with_counts(mappings: list[Mapping[Any, Any]], ids: Array, first_row: int) -> Batch:
+    """The batch of these mappings, whose keys have these ids. Keys with the count 0 are dropped."""
+    sizes = np.fromiter(map(len, mappings), np.intp, len(mappings))
+    counts = _counts(list(_chain(item.values() for item in mappings)), sizes, first_row)
+    is_present = counts > 0
+    present_before_row = offsets(is_present)[offsets(sizes)]
+    return Batch(np.diff(present_before_row), ids[is_present], counts[is_present])
 
 
 def _refuse_nan(data: Data, items: list[Any], vocabulary: Vocabulary) -> None:
@@ -336,92 +313,3 @@ def _numbers(values: list[Any]) -> Array:
 def _row_of_entry(lengths: Rows, at: np.integer) -> int:
     """The row that has this entry, among consecutive rows of these lengths."""
     return int(np.searchsorted(np.cumsum(lengths), at, "right"))
-
-
-# The rest of this file tells when the other reading was meant.
-
-
-def _refuse_if_misread(data: Data, width: int | None, multiset: bool) -> None:
-    """Raise if these objects, with this `_matrix_width`, are plainly meant the other way."""
-    if isinstance(data.values, list):
-        if width is None:
-            _refuse_lists_of_counts(data.values, multiset)
-    elif width is not None and not is_sparse(data.values) and not multiset:
-        table = data.matrix() if is_frame(data.values) else data.values
-        if table is not None:
-            _refuse_matrix_of_ids(table)
-
-
-def _refuse_matrix_of_ids(table: Array) -> None:
-    """Refuse an array of ids, whose rows would all be the same set if they were read by column."""
-    if table.dtype.kind not in "iu" or len(table) < 2:
-        return
-    present = table != 0
-    if (present != present[0]).any() or (table == table[0]).all() or not _is_padded(table):
-        return
-    values = table[present]
-    are_distinct = len(values) >= _FEWEST_IDS and len(np.unique(values)) == len(values)
-    if are_distinct or np.median(values) > _HIGHEST_RATING:
-        raise ValueError(
-            "Under Jaccard these rows could list their elements, or have a column for each element "
-            "with 0 where it is absent. For the first, pass key=set, or for a frame "
-            "key=lambda row: set(row.values()). For the second, pass data != 0 or a sparse matrix."
-        )
-
-
-def _refuse_lists_of_counts(rows: list[Any], multiset: bool) -> None:
-    """Refuse lists that are plainly rows of counts, if reading them as tokens would matter."""
-    table = _stacked(rows)
-    if table is not None and _looks_like_counts(table) and _readings_differ(table, multiset):
-        key = "collections.Counter" if multiset else "set"
-        raise ValueError(
-            "Under Jaccard these equally long rows could list their elements, or have a count for "
-            f"each element. For the first, pass key={key}. "
-            "For the second, stack them with numpy.array(rows)."
-        )
-
-
-def _stacked(rows: list[Any]) -> Array | None:
-    """The matrix of several equally long rows of numbers, or None."""
-    if len(rows) < 2 or not all(isinstance(row, list | tuple | np.ndarray) for row in rows):
-        return None
-    try:
-        if len(set(map(len, rows))) > 1 or not isinstance(rows[0][0], numbers.Real):
-            return None
-        table = np.array(rows)
-    except (TypeError, ValueError, IndexError):  # The rows are empty, or hold other shapes.
-        return None
-    return table if table.ndim == 2 and table.dtype.kind in "iuf" else None
-
-
-def _is_padded(table: Array) -> bool:
-    """Whether the zeros, if any, only fill up the ends of all rows, or only their starts."""
-    is_zero = table == 0
-    zero_before_value = is_zero[:, :-1] & ~is_zero[:, 1:]
-    zero_after_value = ~is_zero[:, :-1] & is_zero[:, 1:]
-    return not (zero_before_value.any() and zero_after_value.any())
-
-
-def _looks_like_counts(table: Array) -> bool:
-    """Counts are small, have zeros among them, and are often 0 or repeat within a row."""
-    if _is_padded(table) or not np.median(np.abs(table)) <= _SMALL_COUNT:
-        return False
-    ordered = np.sort(table)
-    return bool(np.mean(table == 0) >= 1 / 4 or (ordered[:, 1:] == ordered[:, :-1]).any())
-
-
-def _readings_differ(table: Array, multiset: bool) -> bool:
-    """Whether some of the distinct rows are at other distances as tokens than by column."""
-    rows = np.unique(table, axis=0)[:_COMPARED_ROWS].tolist()
-    if multiset:
-        as_tokens = [Counter(row) for row in rows]
-        by_column = [Counter(dict(enumerate(row))) for row in rows]
-    else:
-        as_tokens = [Counter(set(row)) for row in rows]
-        by_column = [Counter(np.flatnonzero(row).tolist()) for row in rows]
-    return _similarities(as_tokens) != _similarities(by_column)
-
-
-def _similarities(multisets: list[Counter[Any]]) -> list[float]:
-    pairs = itertools.combinations(multisets, 2)
-    return [(a & b).total() / ((a | b).total() or 1) for a, b in pairs]

@@ -70,6 +70,7 @@ class Vocabulary:
     def __init__(self, known: Layers) -> None:
         self._known = known
         self._first_new = EMPTY + 1 + sum(map(len, known))
+        # Looking up an element that it lacks gives that element the next id.
         self.new_ids: dict[Hashable, int] = defaultdict(itertools.count(self._first_new).__next__)
 
     def __len__(self) -> int:
@@ -119,18 +120,19 @@ class Multisets(NamedTuple):
     @classmethod
     def of(cls, batch: Batch, tokens: Rows) -> "Multisets":
         """The multisets of a batch. `tokens` has the token of each id."""
-        # A key is an int64 with an entry's row in the upper half and its token in the lower.
+        # A key packs an entry's row and its token, so that sorting the keys orders the entries.
         rows = np.arange(len(batch.lengths))
-        empty_rows = pack(rows[batch.lengths == 0], tokens[EMPTY])
-        keys = np.append(pack(np.repeat(rows, batch.lengths), tokens[batch.ids]), empty_rows)
+        keys_of_empty = pack(rows[batch.lengths == 0], tokens[EMPTY])
+        keys = np.append(pack(np.repeat(rows, batch.lengths), tokens[batch.ids]), keys_of_empty)
         if batch.counts is None:
             keys.sort()
-            kept = run_starts(keys)
-            counts = np.diff(kept, append=len(keys)) if batch.repeats else np.ones_like(kept)
+            firsts = run_starts(keys)
+            counts = np.diff(firsts, append=len(keys)) if batch.repeats else np.ones_like(firsts)
+            keys = keys[firsts]
         else:
-            kept = np.argsort(keys)
-            counts = np.append(batch.counts, np.ones_like(empty_rows))[kept]
-        keys = keys[kept]
+            order = np.argsort(keys)
+            counts = np.append(batch.counts, np.ones_like(keys_of_empty))[order]
+            keys = keys[order]
         starts = np.append(np.searchsorted(keys, pack(rows, np.zeros_like(rows))), len(keys))
         sizes = np.diff(offsets(counts)[starts])
         # The cast keeps the lower half of each key, which is its token.
@@ -342,7 +344,8 @@ class SetSpace(Space):
         frequencies = np.zeros(len(vocabulary) - first_new, np.intp)
         run = current_run()
         for ids, counts in run.map(lambda batch: np.unique_counts(batch.ids), read):
-            frequencies[ids[ids >= first_new] - first_new] += counts[ids >= first_new]
+            is_new = ids >= first_new
+            frequencies[ids[is_new] - first_new] += counts[is_new]
         new_tokens = first_new + ranks(np.argsort(-frequencies))
         self._token_of_id = appended(self._token_of_id, new_tokens)
 

@@ -30,6 +30,7 @@ from gdbscan.runtime.run import current_run
 
 MAX_Q = 32
 
+_FILLER = 0
 _KEY_BITS = 63  # A sort key is an int64 that is not negative.
 
 
@@ -118,15 +119,13 @@ class _TfIdfSpace(SparseVectors):
         rows = self._weighted(counts, frequencies)
 
         # Renumber the new rows' columns as those of the space. A q-gram of the clustered strings,
-        # or of earlier new ones, keeps its column. Any other gets one past the last.
-        # At first, each column that the clustered strings lack is offered a fresh number.
+        # or of earlier new ones, keeps its column. Any other takes a fresh one, past the last.
         columns = self.points.shape[1] + np.cumsum(frequencies == 0) - 1
         shape = data.n, max(self.points.shape[1], columns[-1] + 1)
         columns[known] = places[known]
         space._unseen = dict(self._unseen)
-        grams = counts.grams[unseen].tolist()
-        # `setdefault` returns a q-gram's earlier column if it has one, or else records the offer.
-        columns[unseen] = list(map(space._unseen.setdefault, grams, columns[unseen].tolist()))
+        offers = zip(counts.grams[unseen].tolist(), columns[unseen].tolist(), strict=True)
+        columns[unseen] = [space._unseen.setdefault(gram, fresh) for gram, fresh in offers]
         rows = type(rows)((rows.data, columns[rows.indices], rows.indptr), shape)
         rows.sort_indices()
         space.values = space.points = self._stacked(self.points, rows)
@@ -157,36 +156,43 @@ def _count(metric: TfIdf, data: Data) -> _Counts:
     Each occurrence becomes one integer, with its q-gram in the high bits and its row in the low
     bits. Once these are sorted, a run of equal integers is one entry of a matrix in CSC form.
     """
-    from scipy import sparse
-
     column = _read(data)
     q = int(metric.q)
     is_emptied = np.zeros(data.n, bool) if column.emptied is None else column.emptied
     alphabet, text, starts, sizes = _encoded(column, is_emptied, q, metric.pad)
     row_bits = data.n.bit_length()
-    # Each of `pairs` will hold a q-gram and a row.
-    pairs, tables = _gram_keys(text, ranges(starts, sizes), q, len(alphabet), _KEY_BITS - row_bits)
-    pairs <<= row_bits
-    pairs |= np.repeat(np.arange(data.n, dtype=np.int32), sizes)
-    sorting.sort(pairs, current_run())
-    firsts = run_starts(pairs)
-    counts = np.diff(firsts, append=len(pairs)).astype(np.int32)
-    pairs = pairs[firsts]
-    del firsts  # This frees memory: a million names have over twenty million q-grams.
-    column_starts = run_starts(pairs >> row_bits)
-    letters = alphabet[_letters(pairs[column_starts] >> row_bits, tables, q, len(alphabet))]
+    keys, tables = _gram_keys(text, ranges(starts, sizes), q, len(alphabet), _KEY_BITS - row_bits)
+    keys <<= row_bits
+    keys |= np.repeat(np.arange(data.n, dtype=np.int32), sizes)
+    sorting.sort(keys, current_run())
+    keys, counts = _runs(keys)
+
+    column_starts = run_starts(keys >> row_bits)
+    letters = alphabet[_letters(keys[column_starts] >> row_bits, tables, q, len(alphabet))]
+    # As big-endian bytes, q-grams sort in the order of their letters.
+    grams = letters.astype(">u4").view(f"S{4 * q}").ravel()
+    keys &= 2**row_bits - 1  # This leaves the rows.
+    return _Counts(grams, _matrix(counts, keys, column_starts, is_emptied))
+
+
+def _runs(ordered: Rows) -> tuple[Rows, Array]:
+    """Each distinct value, and how often it occurs."""
+    firsts = run_starts(ordered)
+    counts = np.diff(firsts, append=len(ordered)).astype(np.int32)
+    return ordered[firsts], counts
+
+
+def _matrix(counts: Array, rows: Rows, column_starts: Rows, is_emptied: Mask) -> Any:
+    """The CSC matrix of these entries, with one more column for each emptied string."""
+    from scipy import sparse
 
     emptied = np.flatnonzero(is_emptied)
-    kind = np.int32 if len(pairs) + len(emptied) < 2**31 else np.int64
-    # These are SciPy's data, row indices and column starts. Each emptied string adds a column.
-    entries = (
-        np.concatenate([counts, np.ones_like(emptied)], dtype=np.int32),
-        np.concatenate([pairs & (2**row_bits - 1), emptied], dtype=kind),
-        np.concatenate([column_starts, len(pairs) + np.arange(len(emptied) + 1)], dtype=kind),
-    )
-    matrix = sparse.csc_array(entries, (data.n, len(column_starts) + len(emptied)))
-    # As big-endian bytes, q-grams sort in the order of their letters.
-    return _Counts(letters.astype(">u4").view(f"S{4 * q}").ravel(), matrix)
+    index_type = np.int32 if len(rows) + len(emptied) < 2**31 else np.int64
+    further_starts = len(rows) + np.arange(len(emptied) + 1)
+    values = np.concatenate([counts, np.ones_like(emptied)], dtype=np.int32)
+    indices = np.concatenate([rows, emptied], dtype=index_type)
+    starts = np.concatenate([column_starts, further_starts], dtype=index_type)
+    return sparse.csc_array((values, indices, starts), (len(is_emptied), len(starts) - 1))
 
 
 def _read(data: Data) -> StringColumn:
@@ -212,20 +218,23 @@ def _encoded(
     """
     is_used = np.zeros(max(int(column.codes.max(initial=0)), ord(" ")) + 1, bool)
     is_used[column.codes] = is_used[ord(" ")] = True
-    letters = np.cumsum(is_used).astype(np.min_scalar_type(is_used.sum()))
-    text = letters[column.codes]
+    letter_of = np.cumsum(is_used).astype(np.min_scalar_type(is_used.sum()))
+    alphabet = np.append(_FILLER, np.flatnonzero(is_used) + 1)
+    space = letter_of[ord(" ")]
+    lengths = column.lengths.astype(np.intp) + (2 if pad else 0)
+
+    # In `column`, a NUL ends each string. It becomes the last space, or else the first filler.
+    text = letter_of[column.codes]
     ends = column.starts[1:] - 1
-    text[ends] = letters[ord(" ")] if pad else 0
-    lengths = column.lengths.astype(np.intp) + 2 * pad
-    # In `column`, a NUL ends each string. It has just become the last space or the first filler.
-    fillers = np.maximum(q - lengths - (not pad), 0)
-    text = np.insert(text, np.repeat(ends + 1, fillers), 0)
-    starts = offsets(fillers + 1 + column.lengths)[:-1]
+    text[ends] = space if pad else _FILLER
+    fillers = np.maximum(q - (lengths if pad else lengths + 1), 0)
+    text = np.insert(text, np.repeat(ends + 1, fillers), _FILLER)
+    starts = offsets(column.lengths + fillers + 1)[:-1]
     if pad:
-        text = np.insert(text, starts, letters[ord(" ")])
-        starts += np.arange(len(starts))
-    sizes = np.maximum(lengths - q + 1, 1) * ~is_emptied
-    return np.append(0, np.flatnonzero(is_used) + 1), text, starts, sizes
+        text = np.insert(text, starts, space)
+        starts += np.arange(len(starts))  # Each space moves the later strings on.
+    sizes = np.where(is_emptied, 0, np.maximum(lengths - q + 1, 1))
+    return alphabet, text, starts, sizes
 
 
 def _gram_keys(
@@ -244,7 +253,8 @@ def _gram_keys(
         keys *= base
         keys += text[offset:].take(positions)
         bound *= base
-        if bound > (2**bits if offset == q - 1 else 2**_KEY_BITS // base):
+        allowed = 2**bits if offset == q - 1 else 2**_KEY_BITS // base  # One more digit must fit.
+        if bound > allowed:
             tables[offset], keys = np.unique_inverse(keys)
             bound = len(tables[offset])
     return keys, tables
@@ -254,7 +264,7 @@ def _letters(keys: Rows, tables: dict[int, Rows], q: int, base: int) -> Rows:
     """The inverse of `_gram_keys`: a row of letters for each key."""
     letters = np.empty((len(keys), q), np.intp)
     for offset in reversed(range(q)):
-        keys, letters[:, offset] = np.divmod(
-            tables[offset][keys] if offset in tables else keys, base
-        )
+        if offset in tables:
+            keys = tables[offset][keys]
+        keys, letters[:, offset] = np.divmod(keys, base)
     return letters

@@ -1,6 +1,6 @@
 """Strings, bytes and lists of tokens, under rapidfuzz's distances.
 
-`reading` turns the objects into plain strings, and `space` measures them with a scorer from
-`scorers`. The indexes work by filter and verify: they propose candidate pairs, and then count the
-edits of each. What they share is in `filtering`, `packed` and `verify`, and `plugin` lists them.
+`reading` turns the objects into plain strings, `space` holds them, and `measuring` calls a scorer
+from `scorers`. The indexes work by filter and verify: they propose candidate pairs, and then count
+the edits of each. What they share is in `filtering`, `packed` and `verify`. `plugin` lists them.
 """

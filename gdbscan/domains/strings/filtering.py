@@ -17,8 +17,9 @@ import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Rows, ranks
 from gdbscan.domains.strings.bounds import Bounds, bounds_for
+from gdbscan.domains.strings.measuring import SECONDS_PER_CALL
 from gdbscan.domains.strings.packed import pack_by_length
-from gdbscan.domains.strings.space import SECONDS_PER_CALL, StringSpace
+from gdbscan.domains.strings.space import StringSpace
 from gdbscan.domains.strings.verify import STEPS, P, Q, decide, drop_joined, verify
 from gdbscan.engine.union_find import CachedLabels
 from gdbscan.indexes.brute import BruteSearch

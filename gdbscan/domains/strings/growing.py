@@ -25,7 +25,7 @@ from gdbscan.domains.strings.space import StringSpace
 from gdbscan.growable import appended, with_capacity
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.spaces import Space
-from gdbscan.runtime.jit import kernel, popcount, trailing_zeros
+from gdbscan.runtime.jit import borrowing, kernel, popcount, trailing_zeros
 from gdbscan.runtime.policy import is_small, prefers_kernel
 
 _FEW_QUERIES = 64  # For more queries, rapidfuzz's scan repays the work of preparing the strings.
@@ -64,6 +64,7 @@ class GrowingStrings(StringSpace):
 
     @property
     def is_text(self) -> bool:
+        """False for lists of tokens, where a token's character depends on all other tokens."""
         return not self.n or isinstance(self._objects[0], str | bytes | bytearray)
 
     @property
@@ -96,9 +97,8 @@ class GrowingStrings(StringSpace):
         space.n = self.n + data.n
         space._objects = appended(self._objects, data.boxed)
         space._add_signatures()
-        # These cached properties, of which `_words` is inherited, lack the new rows.
-        vars(space).pop("_whole", None)
-        vars(space).pop("_words", None)
+        for cached in "_whole", "_words", "_shares":  # They lack the new rows.
+            vars(space).pop(cached, None)
         return space
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
@@ -108,7 +108,8 @@ class GrowingStrings(StringSpace):
         return self.take(np.concatenate([p, q])).measure(first, first + len(p), cutoff)
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
-        if len(self._signatures) and len(rows) <= _FEW_QUERIES:
+        has_signatures = len(self._signatures) > 0
+        if has_signatures and len(rows) <= _FEW_QUERIES:
             bounds = _cached_bounds(self.scorer, eps, self._longest)
             capacity = len(others) // 4 + _FEW_QUERIES  # With more, the filter does not pay.
             others = np.ascontiguousarray(others)
@@ -131,7 +132,8 @@ class GrowingStrings(StringSpace):
 
     def _is_worth_reading_all(self, count: int) -> bool:
         """Whether to measure so many rows in a space of all rows, and not in one of their own."""
-        return 2 * count > self.n or "_whole" in vars(self)
+        is_read_already = "_whole" in vars(self)
+        return is_read_already or 2 * count > self.n
 
     def _add_signatures(self) -> None:
         """Find the lengths and signatures that are missing, if `_candidates` can use them."""
@@ -181,10 +183,8 @@ def _candidates(
 
     # The others are usually consecutive rows, whose signatures need no copy.
     first = others[0] if len(others) else 0
-    gaps = 0  # This stays 0 if they are consecutive.
-    for i in range(len(others)):
-        gaps |= others[i] ^ (first + i)
-    scanned = signatures[others] if gaps else signatures[first : first + len(others)]
+    is_run = _are_consecutive(others, first)
+    scanned = signatures[first : first + len(others)] if is_run else signatures[others]
 
     # For each length of the other string, the most bits in which a neighbour's signature differs.
     allowed = np.empty(len(bounds.max_unmatched), np.intp)
@@ -193,7 +193,7 @@ def _candidates(
         for b in range(len(allowed)):
             unmatched = unmatched_in_both(bounds, a, b, MAX_PREFIX)  # type: ignore[arg-type]
             allowed[b] = unmatched if unmatched >= abs(a - b) else -1
-        most = allowed.max()
+        most = allowed.max()  # The quick loop tests this alone, and reads no length.
         for start in range(0, len(others), WORD_BITS):
             passed = np.uint64(0)  # A bit for each string. With no branch, this vectorizes.
             for k in range(np.uint64(min(WORD_BITS, len(others) - start))):
@@ -207,3 +207,11 @@ def _candidates(
                     q[count] = other
                     count += 1
     return p[:count], q[:count]
+
+
+@borrowing
+def _are_consecutive(rows: Rows, first: int) -> bool:
+    differences = 0  # With no early return, the loop vectorizes.
+    for i in range(len(rows)):
+        differences |= rows[i] ^ (first + i)
+    return differences == 0

@@ -1,46 +1,28 @@
-"""The metric and the space of strings. rapidfuzz gives the reference distance of every pair.
-
-`StringMetric` is what a name such as "levenshtein" stands for. It binds to the user's objects as a
-`StringSpace`, which measures pairs of rows and gives the indexes the strings as arrays.
+"""The space of strings: it holds them by row, has rapidfuzz measure them, and serves the indexes.
 
 Two kinds of string get a treatment of their own. An *emptied* string is one that a key has cleaned
-down to nothing, and it is near no other (see `gdbscan.emptied`). An *outlier* is far longer than
-the rest, and is measured by a prefix (see `outliers`).
+down to nothing, and it is near no other. An *outlier* is far longer than the rest, and is measured
+by a prefix (see `measuring`).
 """
 
 import functools
 import operator
 import sys
-import warnings
-from collections.abc import Callable, Iterator
 from typing import Any, TypeVar, cast
 
 import numpy as np
-from rapidfuzz import process
-from rapidfuzz.distance import Hamming, Levenshtein
+from rapidfuzz.distance import Hamming
 
-from gdbscan import errors
-from gdbscan.arrays import Array, Floats, Mask, Rows, first_equal, ranks
+from gdbscan.arrays import Floats, Mask, Rows, first_equal, ranks
 from gdbscan.data import Data
 from gdbscan.data.strings import StringColumn
-from gdbscan.domains.strings.bounds import neighbor_lengths
 from gdbscan.domains.strings.duplicates import first_equal_strings
-from gdbscan.domains.strings.jaro import exact_distances, initials_of
-from gdbscan.domains.strings.outliers import (
-    MIN_LENGTH,
-    find_outliers,
-    mean_length_and_area,
-    scores_against,
-)
+from gdbscan.domains.strings.measuring import Measurer, find_outliers, pick, seconds_per_pair
 from gdbscan.domains.strings.packed import Encoded, as_words, encode
-from gdbscan.domains.strings.reading import (
-    holds_strings,
-    look_like_packed_bits,
-    read_strings,
-)
-from gdbscan.domains.strings.scorers import TOKEN_SET, Scorer, find_scorer
+from gdbscan.domains.strings.reading import read_strings
+from gdbscan.domains.strings.scorers import Scorer
 from gdbscan.pairs import Pairs
-from gdbscan.protocols.spaces import Measure, Space
+from gdbscan.protocols.spaces import Space
 from gdbscan.protocols.views import HammingView, StringView
 from gdbscan.runtime import policy, rates
 from gdbscan.runtime.policy import Tunable
@@ -48,76 +30,11 @@ from gdbscan.runtime.run import current_run
 
 V = TypeVar("V")
 
-SECONDS_PER_CALL = 50 * rates.SETUP
-"""How long one call of rapidfuzz may take, during which Ctrl-C is not heard."""
 MANY_ROWS = Tunable(5000)
 """From so many rows on, finding duplicates and taking subsets repay a kernel."""
 
-# The attributes that `keep` deletes, since they are computed from the rows. List any new one here.
-_CACHED = (
-    "column",
-    "encoded",
-    "_compared",
-    "_last_share",
-    "_growing",
-    "_lengths",
-    "_initials",
-    "_words",
-)
 _KERNELS = "strings", "duplicates"  # `policy` knows the kernels of `keep` and `twins` by this name.
 _HANDLE_A_STRING = 0.2 * rates.PYTHON_CALL  # Seconds for one string without those kernels.
-_TOKEN_LISTS = list, tuple, np.ndarray
-_ROWS_PER_GROUP = 64  # So many rows of like length repay a call of their own.
-
-
-class StringMetric(Measure):
-    """A rapidfuzz distance. It has no options, and so it is no dataclass."""
-
-    def __init__(self, scorer: Scorer) -> None:
-        self.scorer = scorer
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, StringMetric) and self.scorer == other.scorer
-
-    def __hash__(self) -> int:
-        return hash(self.scorer)
-
-    def __repr__(self) -> str:
-        function = self.scorer.function
-        return f"StringMetric({function.__module__}.{function.__name__})"
-
-    def is_default_for(self, data: Data) -> bool:
-        return self.scorer.function is Levenshtein.distance and holds_strings(data)
-
-    def recognize(self, function: Callable[..., Any]) -> Measure | None:
-        scorer = find_scorer(function)
-        return None if scorer is None else string_metric(scorer)
-
-    def bind(self, data: Data) -> Space:
-        if self.scorer == TOKEN_SET and data.n and isinstance(data.objects[0], _TOKEN_LISTS):
-            raise TypeError(
-                errors.argument("metric", "token_set")
-                + " splits strings into words itself. Pass "
-                + errors.wording("key=' '.join", "--as text")
-                + ", or compare the tokens with "
-                + errors.argument("metric", "jaccard")
-                + "."
-            )
-        space = StringSpace(self.scorer, data)
-        if self.scorer.function is Hamming.distance and look_like_packed_bits(data):
-            warnings.warn(
-                "'hamming' counts the bytes that differ. If these are hashes, pass "
-                + errors.argument("metric", "hamming_bits")
-                + " to count their bits.",
-                stacklevel=2,
-            )
-        return space
-
-
-@functools.cache
-def string_metric(scorer: Scorer) -> StringMetric:
-    """The one metric of this scorer, so that a recognized function is its registered name."""
-    return StringMetric(scorer)
 
 
 class StringSpace(Space):
@@ -136,39 +53,22 @@ class StringSpace(Space):
     is_pairwise = True  # A distance depends on its two strings alone.
     suits_workers = False  # rapidfuzz runs on threads, so `executor=` would gain nothing.
     rejects_cheaply = False  # In `within`, a far pair is not much cheaper than a near one.
-    emptied: Rows | None = None
-    _is_outlier: Mask | None = None  # None if the data had no outlier.
-    _last_share: tuple[float, float] | None = None  # The last radius and answer of `share`.
 
     def __init__(self, scorer: Scorer, data: Data) -> None:
         super().__init__(data.n)
         strings, column = read_strings(data)
-        self._data: Data = data
-        self._rows: Rows | None = None  # In a subset, these are its rows of the data.
         self.scorer = scorer
         self.strings = strings
-        self.triangle = scorer.triangle
-        self.is_ratio = scorer.normalized
         self.column = column
+        self.emptied: Rows | None = None
         if column.emptied is not None:
             self.emptied = np.where(column.emptied, np.arange(self.n), -1)
-        if column.lengths.max(initial=0) >= MIN_LENGTH():
-            self._is_outlier = find_outliers(self._lengths)
-        length = max(len(column.codes) - 1, 0) / max(self.n, 1)
-        area = length**2  # This is the size of a typical pair's table of edits.
-        if self._is_outlier is not None:
-            length, area = mean_length_and_area(self._lengths, self._is_outlier)
-        # A pair takes rapidfuzz a step for each 3 characters, and for each 80 cells of that table.
-        self.cost = scorer.slowness * rates.OPERATION * (1 + length / 3 + area / 80)
-
-    @property
-    def is_text(self) -> bool:
-        """Whether the objects are known to be text, whose characters new rows cannot change.
-
-        Lists of tokens are not: the character that stands for a token depends on all the others.
-        Only the subclass `GrowingStrings`, which takes in new rows, ever says True.
-        """
-        return False
+        self.triangle = scorer.triangle
+        self.is_ratio = scorer.normalized
+        self._is_outlier = find_outliers(column)  # This is None if there is no outlier.
+        self.cost = seconds_per_pair(scorer, column, self._is_outlier)
+        self._data: Data = data
+        self._rows: Rows | None = None  # In a subset, these are its rows of the data.
 
     @functools.cached_property
     def column(self) -> StringColumn:
@@ -184,14 +84,10 @@ class StringSpace(Space):
 
     def pick(self, rows: Rows) -> list[str]:
         """These rows as Python's strings."""
-        return _pick(self.strings, rows)
+        return pick(self.strings, rows)
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
-        if self._is_outlier is None:
-            scores = self._paired_scores(p, q, cutoff)
-        else:
-            scores = self._scores_with_outliers(p, q, cutoff, self._is_outlier)
-        distance = self._from_scores(scores, p, q)
+        distance = self._measurer.paired(p, q, cutoff, self._is_outlier)
         if self.emptied is not None:
             distance[self.emptied[p] != self.emptied[q]] = np.inf
         return distance
@@ -217,40 +113,28 @@ class StringSpace(Space):
             rows = rows[~is_outlier[rows]]
             blocks.append(super().within(rows, others[is_outlier[others]], eps))
             others = others[~is_outlier[others]]
-        if self.scorer.is_edit_distance and hasattr(
-            process, "Matcher"
-        ):  # It came with rapidfuzz 4.
-            blocks.append(self._matched(rows, others, eps))
-        else:
-            for group, fitting in self._by_length(rows, others, eps):
-                blocks.append(self._tile(group, fitting, eps))
+        for some, fitting in self._measurer.tiles(rows, others, eps):
+            self.calls.value += len(some) * len(fitting)
+            blocks.append(self._measurer.within(some, fitting, eps))
         return blocks[0] if len(blocks) == 1 else Pairs.concatenate(blocks)
 
     def share(self, eps: float) -> float:
         """An estimate of the fraction of all pairs that are within eps."""
-        # Each filter asks for the same radius, so the last answer is kept.
-        if self._last_share is None or self._last_share[0] != eps:
-            self._last_share = eps, super().share(eps)
-        return self._last_share[1]
+        if eps not in self._shares:  # Each filter asks for the same radius.
+            self._shares[eps] = super().share(eps)
+        return self._shares[eps]
 
     def within_groups(self, groups: Rows, eps: float) -> Space | None:
         """A space in which only strings of one group are neighbours, if eps is at most one edit.
 
-        Each string gets its group's number as a prefix, which changes no distance within a group.
-        Each hexadecimal digit is written twice, in a character that occurs nowhere else, so strings
-        of two groups are at least two edits apart.
+        Each string gets its group's prefix, which changes no distance within a group.
         """
         if self.scorer.max_edits(eps) > 1 or self.emptied is not None:
             return None
         if not all(map(str.isascii, self.strings)):
             return None
-        numbers = np.arange(groups.max() + 1)[:, None]
-        places = np.arange(len(f"{groups.max():x}"))
-        # Each place has 16 characters of its own, above ASCII.
-        digits = 128 + 16 * places + numbers // 16**places % 16
-        # Viewing a row of code points as NumPy's text type makes one string of it.
-        prefixes = digits.repeat(2, axis=1).astype(np.uint32).view(f"U{2 * len(places)}")
-        strings = map(operator.add, _pick(prefixes.ravel().tolist(), groups), self.strings)
+        prefixes = pick(_group_prefixes(groups.max() + 1), groups)
+        strings = map(operator.add, prefixes, self.strings)
         space = StringSpace(self.scorer, Data(list(strings)))
         space.calls = self.calls
         return space
@@ -263,8 +147,8 @@ class StringSpace(Space):
             self.emptied = self.emptied[rows] if (self.emptied[rows] >= 0).any() else None
         if self._is_outlier is not None:
             self._is_outlier = self._is_outlier[rows]
-        for cached in _CACHED:
-            vars(self).pop(cached, None)
+        for name in _CACHED_PROPERTIES:
+            vars(self).pop(name, None)
 
     def view(self, kind: type[V]) -> V | None:
         if kind is StringView:
@@ -285,7 +169,8 @@ class StringSpace(Space):
 
     def rank(self, rows: Rows) -> Rows:
         """The place of each of these rows in sorted order, by which ties are broken."""
-        return ranks(sorted(range(len(rows)), key=self.pick(rows).__getitem__))
+        strings = self.pick(rows)
+        return ranks(sorted(range(len(strings)), key=strings.__getitem__))
 
     def twins(self, rows: Rows) -> Rows:
         """For each of these rows, the position among them of the first equal string."""
@@ -304,98 +189,39 @@ class StringSpace(Space):
         return GrowingStrings(self, data if self._rows is None else Data(data.boxed[self._rows]))
 
     @functools.cached_property
-    def _lengths(self) -> Rows:
-        return self.column.lengths.astype(np.intp)
+    def _measurer(self) -> Measurer:
+        return Measurer(self.scorer, self.strings, self.cost)
 
     @functools.cached_property
-    def _compared(self) -> list[str] | StringColumn:
-        """The strings as rapidfuzz must get them."""
-        return self.scorer.prepared(cast(list[str], self.strings))
-
-    @functools.cached_property
-    def _initials(self) -> Array | None:
-        """Each string's first characters for Winkler's bonus, or None for any other scorer."""
-        return initials_of(self.strings) if self.scorer.prefix_weight else None
+    def _shares(self) -> dict[float, float]:
+        """The answers of `share` so far, by radius."""
+        return {}
 
     @functools.cached_property
     def _words(self) -> HammingView:
         """The strings packed into machine words, for the index "masks"."""
         return as_words(self.encoded, self.emptied)
 
-    def _by_length(self, rows: Rows, others: Rows, eps: float) -> Iterator[tuple[Rows, Rows]]:
-        """Groups of rows of like length, each with the others whose lengths fit."""
-        if self.scorer.is_edit_distance and len(rows) >= 2 * _ROWS_PER_GROUP:
-            lengths, theirs = self._lengths[rows], self._lengths[others]
-            least, _ = neighbor_lengths(self.scorer, eps, lengths.max(), lengths.max())
-            if least > lengths.min():
-                for group in np.array_split(np.argsort(lengths), len(rows) // _ROWS_PER_GROUP):
-                    least, most = neighbor_lengths(
-                        self.scorer, eps, lengths[group[0]], lengths[group[-1]]
-                    )
-                    yield rows[group], others[(theirs >= least) & (theirs <= most)]
-                return
-        yield rows, others
 
-    def _matched(self, rows: Rows, others: Rows, eps: float) -> Pairs:
-        """`within`, by rapidfuzz's `Matcher`, which sorts by length and fills no matrix."""
-        self.calls.value += len(rows) * len(others)
-        matcher = process.Matcher(self._prepared(others), scorer=self.scorer.function)
-        found = matcher.within(self._prepared(rows), score_cutoff=self.scorer.score_cutoff(eps))
-        p = np.repeat(rows, np.diff(found.indptr))
-        return Pairs(p, others[found.indices], self.scorer.distances(found.scores)).within(eps)
+_CACHED_PROPERTIES = [
+    name
+    for name, value in vars(StringSpace).items()
+    if isinstance(value, functools.cached_property)
+]
 
-    def _tile(self, rows: Rows, others: Rows, eps: float) -> Pairs:
-        """`within`, by one call of rapidfuzz."""
-        self.calls.value += len(rows) * len(others)
-        scores = process.cdist(
-            self._prepared(rows),
-            self._prepared(others),
-            scorer=self.scorer.function,
-            score_cutoff=self.scorer.score_cutoff(eps),
-            dtype=self.scorer.score_type(eps),
-        ).ravel()
-        at = np.flatnonzero(self.scorer.passing(scores, eps))
-        i = at // len(others)
-        j = at - i * len(others)  # This is quicker than a remainder.
-        p, q = rows[i], others[j]
-        return Pairs(p, q, self._from_scores(scores[at], p, q)).within(eps)
 
-    def _paired_scores(self, p: Rows, q: Rows, cutoff: float) -> Floats:
-        """rapidfuzz's score of each `p[i]` and `q[i]`."""
-        step = int(SECONDS_PER_CALL / self.cost) + 1
-        if len(p) > step:
-            parts = (slice(at, at + step) for at in range(0, len(p), step))
-            return np.concatenate([self._paired_scores(p[part], q[part], cutoff) for part in parts])
-        return process.cpdist(
-            self._prepared(p),
-            self._prepared(q),
-            scorer=self.scorer.function,
-            score_cutoff=self.scorer.score_cutoff(cutoff),
-            dtype=np.float64,
-        )
+def _group_prefixes(count: int) -> list[str]:
+    """So many strings of one length, without ASCII, that are two edits or more from each other.
 
-    def _scores_with_outliers(self, p: Rows, q: Rows, cutoff: float, is_outlier: Mask) -> Floats:
-        """`_paired_scores`, in which each outlier meets all of its short partners at once."""
-        scores = np.empty(len(p))
-        alike = is_outlier[p] == is_outlier[q]
-        scores[alike] = self._paired_scores(p[alike], q[alike], cutoff)
-        long = np.where(is_outlier[p], p, q)
-        short = np.where(is_outlier[p], q, p)
-        for row in np.unique(long[~alike]).tolist():
-            at = np.flatnonzero((long == row) & ~alike)
-            scores[at] = scores_against(
-                self.scorer, self._compared[row], self._prepared(short[at]), cutoff
-            )
-        return scores
-
-    def _from_scores(self, scores: Array, p: Rows, q: Rows) -> Floats:
-        """rapidfuzz's scores as distances. Those of Jaro are recomputed as exact ratios."""
-        if not self.scorer.is_jaro or not len(scores):
-            return self.scorer.distances(scores)
-        return exact_distances(scores, p, q, self._lengths, self._initials)
-
-    def _prepared(self, rows: Rows) -> list[str]:
-        return _pick(self._compared, rows)
+    Each is a number whose hexadecimal digits are written twice.
+    """
+    numbers = np.arange(count)[:, None]
+    places = np.arange(len(f"{count - 1:x}"))
+    # Each place has 16 characters of its own.
+    digits = 128 + 16 * places + numbers // 16**places % 16
+    # Viewing a row of code points as NumPy's text type makes one string of it.
+    prefixes = digits.repeat(2, axis=1).astype(np.uint32).view(f"U{2 * len(places)}")
+    return list(prefixes.ravel().tolist())
 
 
 def _same_number(emptied: Rows, rows: Rows, others: Rows) -> Pairs:
@@ -410,9 +236,3 @@ def _repay_kernels(rows: Rows) -> bool:
     n = len(rows)
     without = n * _HANDLE_A_STRING
     return n >= MANY_ROWS() and policy.compiles(_KERNELS, n, without, 2 * rates.COMPILE_LOOP)
-
-
-def _pick(strings: list[str] | StringColumn, rows: Rows) -> list[str]:
-    if isinstance(strings, StringColumn):
-        return strings.pick(rows)
-    return [strings[row] for row in rows.tolist()]

@@ -71,15 +71,13 @@ def read_graphs(
             adjacency = dict(graph.adjacency())
             # The nodes are numbered on from those of the earlier graphs in the batch.
             number = dict(zip(adjacency, itertools.count(len(degrees))))
-            neighbors: Any = adjacency.values()
             if node_attr is not None:
-                attributes: Iterable[Any] = map(graph.nodes.__getitem__, adjacency)
-                node_labels += _labels(attributes, node_attr, "node", row)
+                node_labels += _labels(
+                    map(graph.nodes.__getitem__, adjacency), node_attr, "node", row
+                )
             if edge_attr is not None:
-                attributes = _chain(ends.values() for ends in neighbors)
-                if graph.is_multigraph():
-                    attributes = _chain(parallel.values() for parallel in attributes)
-                edge_labels += _labels(attributes, edge_attr, "edge", row)
+                edge_labels += _labels(_edge_attributes(graph, adjacency), edge_attr, "edge", row)
+            neighbors: Any = adjacency.values()
             if graph.is_multigraph():  # A neighbour is listed once for each parallel edge.
                 neighbors = [[end for end in ends for _ in ends[end]] for ends in neighbors]
             degrees += map(len, neighbors)
@@ -91,6 +89,14 @@ def read_graphs(
             _label_ids(node_labels, len(degrees), vocabulary),
             _label_ids(edge_labels, len(targets), vocabulary),
         )
+
+
+def _edge_attributes(graph: Any, adjacency: dict[Any, Any]) -> Iterable[Any]:
+    """The dict of each edge's attributes, in the order of `Graphs.targets`."""
+    by_neighbor = _chain(ends.values() for ends in adjacency.values())
+    if graph.is_multigraph():
+        return _chain(parallel.values() for parallel in by_neighbor)
+    return by_neighbor
 
 
 def _label_ids(labels: list[Hashable], count: int, vocabulary: Vocabulary) -> Array:

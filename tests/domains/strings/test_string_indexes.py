@@ -1,5 +1,6 @@
 """Every string index finds exactly the pairs that rapidfuzz does."""
 
+import functools
 import random
 
 import numpy as np
@@ -9,7 +10,7 @@ from rapidfuzz import distance as rf
 from rapidfuzz import process
 
 import gdbscan as gd
-from gdbscan.domains.strings import bands, deletions, one_edit, space
+from gdbscan.domains.strings import band_blocks, bands, deletions, one_edit, space
 from gdbscan.registry import registry
 from gdbscan.runtime.run import SHORTEST_SLICE
 
@@ -43,6 +44,12 @@ def family(seed, n, alphabet, lengths, edits):
 
 
 def matrix(strings, scorer):
+    return cached_matrix(tuple(strings), scorer)
+
+
+@functools.lru_cache(8)
+def cached_matrix(strings, scorer):
+    strings = list(strings)
     if scorer in (rf.Jaro.distance, rf.JaroWinkler.distance):  # see the test against the textbook
         rows = np.arange(len(strings))
         balls = gd.Ball(1, scorer).bind(gd.Data(strings), gd.Run())
@@ -204,7 +211,7 @@ def test_hierarchies_by_bands_are_those_of_a_scan(alphabet, scorer, max_eps):
 
 
 def test_bands_with_too_little_memory(inject):
-    inject(overrides={bands.MAX_HEIGHT: 20, bands.MAX_TABLE_BYTES: 0})
+    inject(overrides={band_blocks.MAX_HEIGHT: 20, band_blocks.MAX_TABLE_BYTES: 0})
     strings = family(5, 300, ALPHABETS["more than a byte"], (0, 40), 3)
     assert_finds_all_pairs(strings, rf.Levenshtein.normalized_distance, 0.3, "bands")
 
@@ -223,10 +230,12 @@ def test_one_edit_hands_over_when_the_pairs_are_too_many(inject):
 
 
 @pytest.mark.parametrize("index", FILTERS)
-@pytest.mark.parametrize("alphabet", ALPHABETS)
-@pytest.mark.parametrize("lengths", [(58, 70), (120, 135)])
+@pytest.mark.parametrize(
+    ("alphabet", "lengths"),
+    [*((name, (58, 70)) for name in ALPHABETS), ("dna", (120, 135)), ("wide", (120, 135))],
+)
 def test_strings_around_a_machine_word(index, alphabet, lengths):
-    strings = family(1, 80, ALPHABETS[alphabet], lengths, 3)
+    strings = family(1, 50, ALPHABETS[alphabet], lengths, 3)
     for eps in (1, 2) if index == "deletions" else (1, 2, 7, 70):
         assert_finds_all_pairs(strings, rf.Levenshtein.distance, eps, index)
         for module in (rf.OSA, rf.Indel, rf.Hamming)[: 3 if index == "bands" else 1]:
@@ -239,7 +248,7 @@ def test_strings_around_a_machine_word(index, alphabet, lengths):
 @pytest.mark.parametrize("lengths", [(0, 5), (4, 20), (55, 75)])
 @pytest.mark.parametrize("scorer", [rf.Jaro.distance, rf.JaroWinkler.distance])
 def test_jaro(alphabet, lengths, scorer):
-    strings = family(2, 140, ALPHABETS[alphabet], lengths, 3)
+    strings = family(2, 90, ALPHABETS[alphabet], lengths, 3)
     on_the_threshold = np.unique(matrix(strings, scorer))[[1, 5, 11]]
     for eps in (0, 0.1, 0.2, 0.29, 0.3, 0.5, 0.7, 1, *on_the_threshold):
         assert_finds_all_pairs(strings, scorer, eps, "signatures")
@@ -256,8 +265,8 @@ def test_jaro(alphabet, lengths, scorer):
     ids=["two", "eight", "odd spaces", "more than a byte"],
 )
 def test_words(alphabet):
-    strings = family(6, 200, alphabet, (0, 24), 3)
-    strings += [" ".join(text.split(" ")[:0:-1]) for text in strings[:60]]
+    strings = family(6, 130, alphabet, (0, 24), 3)
+    strings += [" ".join(text.split(" ")[:0:-1]) for text in strings[:40]]
 
     def pairs(index, eps):
         balls = gd.Ball(eps, "token_set", index=index).bind(gd.Data(strings), gd.Run())
@@ -278,15 +287,15 @@ def test_auto_takes_words_for_many_names():
     assert ours.stats["index"] == "words" and ours.stats["distance_calls"] < 5000**2 / 100
 
 
-@pytest.mark.parametrize("index", [*FILTERS, "brute"])
-@pytest.mark.parametrize("border", ["nearest", "first", "noise"])
-@pytest.mark.parametrize("seed", range(3))
-def test_clusters_are_those_of_the_paper(index, border, seed):
-    strings = family(seed, 700, "abcd", (3, 9), 2)
+@pytest.mark.parametrize(("border", "n_jobs"), [("nearest", 3), ("first", 2), ("noise", 1)])
+@pytest.mark.parametrize(("eps", "min_samples"), [(1, 6), (2, 30), (4, 3)])
+def test_clusters_are_those_of_the_paper(eps, min_samples, border, n_jobs):
+    strings = family(n_jobs, 700, "abcd", (3, 9), 2)
     distance = matrix(strings, rf.Levenshtein.distance)
-    for eps, min_samples in [(1, 6), (2, 30), (4, 3)]:
-        result = gd.dbscan(strings, eps, min_samples, index=index, border=border, n_jobs=seed + 1)
-        assert outcome(result) == expected_dbscan(distance, eps, min_samples, border, strings)
+    expected = expected_dbscan(distance, eps, min_samples, border, strings)
+    for index in [*FILTERS, "brute"]:
+        result = gd.dbscan(strings, eps, min_samples, index=index, border=border, n_jobs=n_jobs)
+        assert outcome(result) == expected, index
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from rapidfuzz import distance as rf
 from rapidfuzz import fuzz, process
 
 import gdbscan as gd
-from gdbscan.domains.strings import outliers
+from gdbscan.domains.strings import measuring
 from gdbscan.domains.strings.scorers import KNOWN, TOKEN_SET
 from gdbscan.runtime.run import SHORTEST_SLICE
 
@@ -249,7 +249,7 @@ def test_a_ratio_forgives_the_radius_its_last_bits(metric, other, indexes):
     [*METRICS, rf.Indel.normalized_distance, rf.LCSseq.distance, rf.OSA.normalized_distance],
 )
 def test_outliers_have_their_distances(metric, inject):
-    inject(overrides={outliers.MIN_LENGTH: 40})
+    inject(overrides={measuring.SHORTEST_OUTLIER: 40})
     long = [*drawn("abc ", 3, 90, 120), "a" * 90, "b" * 50 + "a" * 50, "c" * 90 + "ba" + "c" * 9]
     strings = [*drawn("abcd", 50, 0, 6), *long, long[0][1:]]
     function = METRICS.get(metric, metric)

@@ -15,7 +15,7 @@ import pytest
 from oracle import expected_dbscan, outcome
 
 import gdbscan as gd
-from gdbscan.domains.whole_graphs import edit_distance
+from gdbscan.domains.whole_graphs import branch_and_bound
 from gdbscan.testing import check_metric
 
 LABELLED = {"node_attr": "atom", "edge_attr": "bond"}
@@ -144,13 +144,15 @@ def test_edit_distance_is_the_fewest_edits(small):
 @pytest.mark.parametrize("few_ways", [2000, np.inf])
 def test_the_search_is_exact_where_bounds_decide_nothing(small, inject, few_ways):
     graphs, options, distance = small
-    inject(overrides={edit_distance.FEW_ASSIGNMENTS: few_ways, edit_distance.BOUNDING_ROUNDS: 0})
+    inject(
+        overrides={branch_and_bound.FEW_ASSIGNMENTS: few_ways, branch_and_bound.BOUNDING_ROUNDS: 0}
+    )
     p, q = np.arange(19), np.arange(1, 20)
     assert np.array_equal(bound("graph_edit", graphs, **options).distances(p, q), distance[p, q])
 
 
 def test_trees_whose_leaves_are_interchangeable(inject):
-    inject(overrides={edit_distance.FEW_ASSIGNMENTS: 1})
+    inject(overrides={branch_and_bound.FEW_ASSIGNMENTS: 1})
     trees = [*nx.nonisomorphic_trees(7), nx.complete_bipartite_graph(3, 3), nx.cycle_graph(7)]
     p, q = np.triu_indices(len(trees), 4)
     expected = [fewest_edits(trees[i], trees[j]) for i, j in zip(p, q, strict=True)]
