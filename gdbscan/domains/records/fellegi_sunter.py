@@ -15,7 +15,7 @@ by their hashes before anything is sampled or summed.
 
 import copy
 import functools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -93,27 +93,24 @@ class DistinctRecords:
     """
 
     def __init__(self, data: Data) -> None:
-        table = read_texts(data) or {0: distinct_texts(Data([None] * data.n))}
-        read = [(name, TextColumn(*texts)) for name, texts in table.items()]
-        read.sort(key=lambda item: (item[1].fingerprints.sum(), str(item[0])))
-        self.names = [name for name, _ in read]
-        columns = [column for _, column in read]
-        self.fingerprints, rows, self.of_rows, copies = np.unique_all(_fingerprints(columns))
+        self.names, columns = _sorted_columns(data)
+        self.fingerprints, first_rows, self.of_rows, copies = np.unique_all(_fingerprints(columns))
         has_copy = (copies > 1) & (self.fingerprints != 0)
-        counted = np.append(rows, rows[has_copy])
+        counted_rows = np.append(first_rows, first_rows[has_copy])
 
-        self._idf = [column.idf(counted) for column in columns]
-        parts = [column.values(idf) for column, idf in zip(columns, self._idf, strict=True)]
+        self._idf = [column.idf(counted_rows) for column in columns]
+        by_column = self._values_by_column(columns)
         self._frequencies = [
-            _Frequencies(part.hashes, column.cells[counted])
-            for column, part in zip(columns, parts, strict=True)
+            _Frequencies(values.hashes, column.cells[counted_rows])
+            for column, values in zip(columns, by_column, strict=True)
         ]
-        self._values = Values.concatenate(parts)
+        self._values = Values.concatenate(by_column)
         """The distinct cells of all columns."""
-        self._cells = _cells(columns, parts, first=0)[rows]
+        self._cells = _cells(columns, by_column, first=0)[first_rows]
         """By record and column: one of those values, or -1 for a missing cell."""
-        self._rarity = self._rarities(parts)
-        self._blocking = Blocking(columns, rows, has_copy)
+        self._rarity = self._rarities(by_column)
+
+        self._blocking = Blocking(columns, first_rows, has_copy)
         self.keys = self._blocking.keys
         self._is_ignored = np.zeros(len(columns), bool)
         self.mixture = self._learnt_mixture(columns, self._sample(has_copy))
@@ -130,27 +127,32 @@ class DistinctRecords:
     def followed_by(self, data: Data) -> "DistinctRecords":
         """These records and new ones, under the same model. `of_rows` is about the new ones."""
         columns = [TextColumn(*distinct_texts(c)) for c in read_columns(data, self.names).values()]
-        distinct, rows, which, _ = np.unique_all(_fingerprints(columns))
+        distinct, first_rows, which, _ = np.unique_all(_fingerprints(columns))
+        # A record that is known keeps its number, and the others get the next ones.
         order = np.argsort(self.fingerprints, kind="stable")
         records = look_up(self.fingerprints[order], order, distinct, default=-1)
         is_new = records < 0
         records[is_new] = len(order) + np.arange(is_new.sum())
-        rows = rows[is_new]
-        parts = [column.values(idf) for column, idf in zip(columns, self._idf, strict=True)]
-        new_cells = _cells(columns, parts, first=len(self._values.hashes))[rows]
-        keys = self._blocking.keys_of(columns, rows)
+
+        by_column = self._values_by_column(columns)
+        new_cells = _cells(columns, by_column, first=len(self._values.hashes))[first_rows[is_new]]
+        keys = self._blocking.keys_of(columns, first_rows[is_new])
 
         more = copy.copy(self)
         vars(more).pop("partners", None)  # The cached matrix lacks the new records.
         more.of_rows = records[which]
         more.fingerprints = np.append(self.fingerprints, distinct[is_new])
-        more._values = Values.concatenate([self._values, *parts])
+        more._values = Values.concatenate([self._values, *by_column])
         more._cells = np.vstack([self._cells, new_cells])
-        more._rarity = np.append(self._rarity[:-1], self._rarities(parts))
+        more._rarity = np.append(self._rarity[:-1], self._rarities(by_column))
         more.keys = Keys(
             np.vstack([self.keys.tokens, keys.tokens]), np.vstack([self.keys.is_kept, keys.is_kept])
         )
         return more
+
+    def _values_by_column(self, columns: list[TextColumn]) -> list[Values]:
+        """Each column's distinct cells, under the weights of trigrams that were learnt for it."""
+        return [column.values(idf) for column, idf in zip(columns, self._idf, strict=True)]
 
     def _evidence(self, p: Rows, q: Rows) -> tuple[Array, Floats]:
         """By pair and column: the level, and the rarity of the value if the cells are equal."""
@@ -158,10 +160,10 @@ class DistinctRecords:
         levels[:, self._is_ignored] = MISSING
         return levels, self._rarity[self._cells[p]] * (levels == EQUAL)
 
-    def _rarities(self, parts: list[Values]) -> Floats:
+    def _rarities(self, by_column: list[Values]) -> Floats:
         """The rarity of each value of all columns, and last a 0 for the missing cells (-1)."""
-        pairs = zip(self._frequencies, parts, strict=True)
-        return np.concatenate([*(each.rarity(part.hashes) for each, part in pairs), [0]])
+        pairs = zip(self._frequencies, by_column, strict=True)
+        return np.concatenate([*(each.rarity(values.hashes) for each, values in pairs), [0]])
 
     def _sample(self, has_copy: Mask) -> Sample:
         """A stratified sample of all pairs: copies, partners, and random other pairs."""
@@ -198,6 +200,14 @@ class DistinctRecords:
                 return mixture
             self._is_ignored |= incidental
             sample.levels[:, incidental], sample.rarity[:, incidental] = MISSING, 0
+
+
+def _sorted_columns(data: Data) -> tuple[list[Hashable], list[TextColumn]]:
+    """The names and the columns, in an order that follows their contents. There is one at least."""
+    table = read_texts(data) or {0: distinct_texts(Data([None] * data.n))}
+    columns = {name: TextColumn(*texts) for name, texts in table.items()}
+    names = sorted(columns, key=lambda name: (columns[name].fingerprints.sum(), str(name)))
+    return names, [columns[name] for name in names]
 
 
 def _partners_by_stratum(partners: Any) -> list[Rows]:
@@ -238,10 +248,10 @@ class _Frequencies:
         return np.asarray(-np.log((counts - 1) / (self._known - 1) * repeated_share))
 
 
-def _cells(columns: list[TextColumn], parts: list[Values], first: int) -> Rows:
+def _cells(columns: list[TextColumn], by_column: list[Values], first: int) -> Rows:
     """By row and column: the cell among the values of all columns, or -1."""
     cells = np.column_stack([column.cells for column in columns])
-    starts = first + offsets(np.array([len(part.hashes) for part in parts]))[:-1]
+    starts = first + offsets(np.array([len(values.hashes) for values in by_column]))[:-1]
     return np.where(cells < 0, -1, cells + starts)
 
 

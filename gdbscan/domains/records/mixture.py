@@ -92,6 +92,9 @@ class Sample(NamedTuple):
 class Mixture:
     """The classes of the pairs of n records, whose columns are of these kinds.
 
+    Its steps take the pairs' levels in one-hot form, as `indicators`. A product with that matrix
+    then sums a table of levels over each pair's columns.
+
     Attributes
     ----------
     sizes : ndarray of float
@@ -107,7 +110,7 @@ class Mixture:
         indicators = _indicators(sample.levels)
         total = max(sample.weights.sum(), 1)
         self._n, self._kinds = n, kinds
-        self._counts: Floats
+        self._pairs_by_level: Floats
         """By class, column and level: the pairs, as of the latest step of EM."""
         self.is_shared = np.array([[False] * width, [True] * width])
         self.sizes = np.array([total, max(min(n, total), 1) / _FIRST_MATCHES])
@@ -149,7 +152,7 @@ class Mixture:
         is_row_id = (kinds == Content.SERIALS) & (is_shared.sum() >= _COLUMNS_AGAINST_SERIALS)
         is_row_id |= kinds == Content.STAMPS
 
-        typos = self._counts[k, is_shared & is_words][:, [ONE_EDIT, NEARLY_EQUAL]].sum()
+        typos = self._pairs_by_level[k, is_shared & is_words][:, [ONE_EDIT, NEARLY_EQUAL]].sum()
         has_typos = typos >= max(_FEWEST_TYPOS, size / _PAIRS_PER_TYPO)
         # If these are the duplicates, the supposed matches are only those of them that agree in
         # the other columns by chance. The test allows half as many again, and a few more.
@@ -198,7 +201,7 @@ class Mixture:
         for _ in range(_ITERATIONS):
             members = _scaled_exp(self._log_odds(indicators, sample.rarity))
             members *= sample.weights / members.sum(axis=0)
-            counts = self._counts = _counts(indicators, members.T)
+            counts = self._pairs_by_level = _counts(indicators, members.T)
             self.sizes = members.sum(axis=1) + 0.5  # Half a pair keeps each logarithm finite.
             self.m = _limited(_normalized(counts[_MATCHES] + _PRIOR_PAIRS * _PRIOR_M))
             self.u = _random_agreement((counts * ~self.is_shared[:, :, None]).sum(axis=0), sample)
