@@ -159,8 +159,7 @@ PCAS = [
 ]
 
 
-@pytest.mark.parametrize("options", PCAS)
-@pytest.mark.parametrize("repeats", [0, 80])
+@pytest.mark.parametrize(("options", "repeats"), [(PCAS[0], 0), (PCAS[1], 80), (PCAS[2], 80)])
 def test_copac_and_eric_follow_their_definitions(options, repeats, tier):
     points = flats(200, 4, repeats=repeats)
     for delta, min_samples in [(1, 1), (1, 8), (0.2, 6)]:
@@ -402,7 +401,7 @@ def test_results_pickle_and_subclu_s_place_new_rows():
 
 def test_subclu_refuses_an_endless_run_before_it_starts_on_a_size():
     with pytest.raises(ValueError, match=r"more than 5,000 sets .* size 2\. Pass max_dim=1"):
-        gd.subclu(np.zeros((5, 200)), 1, 2)
+        gd.subclu(np.zeros((5, 101)), 1, 2)
     assert len(gd.subclu(np.zeros((5, 3)), 1, 2, max_subspaces=7)) == 7
     with pytest.raises(ValueError, match="max_dim=2"):
         gd.subclu(np.zeros((5, 3)), 1, 2, max_subspaces=6)

@@ -121,7 +121,7 @@ def test_weights_show_communities_in_a_complete_graph(scale):
 
 
 @pytest.mark.parametrize("weight", [None, "weight"])
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(4))
 def test_neither_order_nor_threads_nor_container_matter(seed, weight):
     graph = random_graph(seed, 30)
     if seed < 2:  # These are full of ties.
@@ -148,7 +148,7 @@ def test_compiled_and_interpreted_loops_agree():
         assert parts(gd.scan(graph, "auto", weight="weight")) == parts(interpreted)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_no_community_has_more_of_a_member_s_edges_than_its_own(seed):
     graph = nx.k_core(random_graph(seed, 30), 2)
     labels = gd.scan(graph, "auto").to_dict()

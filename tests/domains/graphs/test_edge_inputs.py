@@ -1,5 +1,6 @@
 """A graph gives the same results in every form, and `Adjacent` can choose among its edges."""
 
+import functools
 import random
 
 import networkx as nx
@@ -65,12 +66,17 @@ CALLS = [
 ]
 
 
+@functools.cache
+def result_of_networkx(call, kind):
+    return call(as_networkx(triples(kind)))
+
+
 @pytest.mark.parametrize("kind", NAMES)
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_gives_the_result_of_networkx(form, kind):
     edges = triples(kind)
     for call in CALLS:
-        wanted = call(as_networkx(edges))
+        wanted = result_of_networkx(call, kind)
         assert wanted.n_clusters
         assert list(call(FORMS[form](edges)).to_dict().items()) == list(wanted.to_dict().items())
 

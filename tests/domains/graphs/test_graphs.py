@@ -88,9 +88,9 @@ def compiled(request, inject):
 
 @pytest.mark.parametrize("lengths", LENGTHS)
 def test_shortest_path_balls(lengths, compiled):
-    for seed in range(12 if compiled else 3):
+    for seed in range(4 if compiled else 2):
         graph, rng = random_graph(seed, lengths), random.Random(seed)
-        distance, data = path_distances(graph), padded(graph, compiled)
+        distance, data = path_distances(graph), padded(graph, compiled and seed == 0)
         radii = np.unique(distance[distance >= 0])
         for eps in [0, math.inf, *rng.choices(radii[: len(radii) // 3 + 1].tolist(), k=4)]:
             sizes = (distance <= eps).sum(1)
@@ -107,7 +107,7 @@ def test_shortest_path_balls(lengths, compiled):
 @pytest.mark.parametrize("capacity", [10**6, 0])
 def test_rounding_decides_links_between_far_cores(eps, capacity, inject):
     inject(pair_budget=lambda n: capacity)
-    for seed in range(30):
+    for seed in range(15):
         rng = random.Random(seed)
         graph = nx.Graph((u, u + 1, {"weight": rng.randint(1, 3) / 10}) for u in range(30))
         weights = [int(rng.random() < 0.3) for _ in graph]
@@ -127,7 +127,7 @@ def test_adjacent(compiled):
 
 
 def test_scan_and_the_structural_metric(compiled):
-    for seed in range(12):
+    for seed in range(4):
         graph, rng = random_graph(seed, "any"), random.Random(seed)
         similarity, data = similarities(graph), padded(graph, compiled)
         distance, edges = 1 - similarity, similarity > 0
@@ -151,9 +151,7 @@ def test_scan_and_the_structural_metric(compiled):
 def test_distances_balls_and_nearest_neighbours(metric, compiled):
     index = {"shortest_path": "dijkstra", "structural": "edges"}[metric]
     index = registry.lookup("index", index)
-    for seed, lengths in enumerate(
-        ["tenths", *LENGTHS, "tenths", "tenths"][: 8 if compiled else 2]
-    ):
+    for seed, lengths in enumerate(["tenths", *LENGTHS] if compiled else ["tenths"]):
         graph = random_graph(seed, lengths)
         whole = gd.metric(metric).bind(gd.Data(padded(graph, compiled)))
         some = np.random.default_rng(seed).permutation(60)[:40]

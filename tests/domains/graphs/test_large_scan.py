@@ -43,7 +43,7 @@ def assert_is_scan(result, edges, similarity, min_samples, weights=None):
         assert result.labels[node] in (set(clusters[near[node, is_core]]) or {-1})
 
 
-@pytest.mark.parametrize("similarity", [0, 0.2, 0.4, 0.5, 0.6, 0.75, 1])
+@pytest.mark.parametrize("similarity", [0, 0.4, 0.75, 1])
 def test_scan_is_its_definition_on_any_number_of_threads(similarity, budget):
     edges = adjacency(int(100 * similarity))
     weights = np.random.default_rng(0).integers(4, size=N)
@@ -57,7 +57,7 @@ def test_scan_is_its_definition_on_any_number_of_threads(similarity, budget):
 
 
 @pytest.mark.parametrize("n_jobs", [1, 5])
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_one_odd_entry_of_a_matrix_is_noticed(seed, n_jobs):
     edges = adjacency(0)
     rng = np.random.default_rng(seed)

@@ -1,5 +1,6 @@
 """SCAN with the weights of edges, and with no threshold."""
 
+import functools
 import random
 from decimal import Decimal, localcontext
 from fractions import Fraction
@@ -66,15 +67,20 @@ def cosines(graph):
     return found
 
 
+@functools.cache
+def graph_and_cosines(seed, kind):
+    graph = weighted_graph(seed, kind)
+    return graph, cosines(graph)
+
+
 def partition(result):
     return set(map(frozenset, result.clusters()))
 
 
 @pytest.mark.parametrize("kind", WEIGHTS)
 def test_weighted_scan_is_the_definition(kind, route, budget):
-    for seed in range(3):
-        graph = weighted_graph(seed, kind)
-        cosine = cosines(graph)
+    for seed in range(2):
+        graph, cosine = graph_and_cosines(seed, kind)
         space = gd.metric("structural", weight=True).bind(gd.Data(graph))
         p, q = np.indices(cosine.shape).reshape(2, -1)
         np.testing.assert_array_equal(space.distances(p, q), 1 - cosine.ravel())

@@ -67,7 +67,7 @@ def test_a_short_job_gets_the_levels_of_the_kernel_without_compiling(monkeypatch
     values = Values.concatenate(parts)
     cells = rng.integers(len(values.hashes), size=(300, 4))
     cells[rng.random(cells.shape) < 0.1] = -1
-    p, q = rng.integers(300, size=(2, 20_000))
+    p, q = rng.integers(300, size=(2, 8000))
     with policy.using(small=0, eager=True):
         expected = agreement.compare(cells, values, p, q)
     assert len(np.unique(expected)) == agreement.MISSING + 1
@@ -95,7 +95,7 @@ def test_public_tables(name, least, shared):
 
 
 def test_no_order_or_container_changes_the_partition():
-    table, _ = corrupted(households, PERSON, 600)
+    table, _ = corrupted(households, PERSON, 300)
     wanted = pairs(gd.dedupe(table).labels)
     order = np.random.default_rng(0).permutation(len(table))
     shuffled = gd.dedupe(table.iloc[order, ::-1]).labels

@@ -125,3 +125,18 @@ def test_ordered_categories_of_numbers_are_measured_by_their_values():
 
     assert from_first(frame(ordered=True)) == [0, 0.25, 1]
     assert from_first(frame(ordered=False)) == [0, 1, 1]
+
+
+@pytest.mark.parametrize(("fitted_unit", "new_unit"), [("D", "ns"), ("ns", "D"), ("M", "s")])
+def test_arrays_of_times_are_read_as_their_cells_are(fitted_unit, new_unit):
+    times = np.datetime64("2020-03-01", "ns") + np.array([1, 5 * 10**15, 9 * 10**16])
+    fitted, new = times.astype(f"M8[{fitted_unit}]"), (times - 10**15).astype(f"M8[{new_unit}]")
+
+    def distances(as_records):
+        space = gd.metric("gower").bind(gd.Data(as_records(fitted)))
+        p, q = np.triu_indices(6, 1)
+        return space.extended(gd.Data(as_records(new))).distances(p, q).tolist()
+
+    wanted = distances(lambda cells: [{"at": cell} for cell in cells])
+    assert 0 < min(wanted) < max(wanted) == 1
+    assert distances(lambda cells: np.array(cells.view([("at", cells.dtype)]))) == wanted
