@@ -1,4 +1,4 @@
-"""`Job`: the objects of an input file, ready to be handed to a function of the library.
+"""`FileJob`: the objects of an input file, ready to be handed to a function of the library.
 
     job = jobs.read(Request(options))
     result = job.call(gd.dbscan)
@@ -29,7 +29,7 @@ from gdbscan.predicates.cores import KnownCores
 T = TypeVar("T")
 
 
-class Job:
+class FileJob:
     """A request whose input has been read.
 
     Attributes
@@ -107,7 +107,7 @@ class Job:
         self.objects.notes.append(f"--corrections: {count(len(self.marks), 'mark')}.")
 
 
-def read(request: Request) -> Job:
+def read(request: Request) -> FileJob:
     """Read the input of a request, as a graph or as rows."""
     if request.graph_choice.graph:
         return _of_graph(request)
@@ -131,7 +131,7 @@ def with_default_columns(request: Request, table: Table) -> ObjectChoice:
     )
 
 
-def of_rows(request: Request, table: Table, choice: ObjectChoice, neighborhood: Any) -> Job:
+def of_rows(request: Request, table: Table, choice: ObjectChoice, neighborhood: Any) -> FileJob:
     """The job with an object for each row, whose cells are read as `neighborhood` needs them."""
     names_columns = choice.column or mentioned_in(request, table, "neighborhood")
     if mentioned_in(request, table, "where") and not names_columns:
@@ -151,7 +151,7 @@ def of_rows(request: Request, table: Table, choice: ObjectChoice, neighborhood: 
     objects = rows.gather(table, choice, comparison)
     if comparison.mentioned and choice.column:
         objects = _measuring_compared(request, table, objects)
-    return Job(request, choice, table, objects)
+    return FileJob(request, choice, table, objects)
 
 
 def mentioned_in(request: Request, table: Table, *options: str) -> list[str]:
@@ -159,7 +159,7 @@ def mentioned_in(request: Request, table: Table, *options: str) -> list[str]:
     return list(filter(table.has, request.words(*options)))
 
 
-def _of_graph(request: Request) -> Job:
+def _of_graph(request: Request) -> FileJob:
     where = request.arguments.get("where")
     use = graphs.GraphUse(
         request.method_name,
@@ -170,7 +170,7 @@ def _of_graph(request: Request) -> Job:
     )
     choice = request.choice
     table, objects = graphs.gather(request.file, request.reading, choice, request.graph_choice, use)
-    return Job(request, choice, table, objects)
+    return FileJob(request, choice, table, objects)
 
 
 def _core_flags(request: Request) -> list[str]:

@@ -26,7 +26,7 @@ import polars as pl
 import gdbscan as gd
 from gdbscan.cli.calls import Maker, measuring, parse_call
 from gdbscan.cli.columns import spellings
-from gdbscan.cli.jobs import Job, mentioned_in
+from gdbscan.cli.jobs import FileJob, mentioned_in
 from gdbscan.cli.objects import KINDS, ColumnTypes, ObjectChoice
 from gdbscan.cli.objects.comparison import Comparison
 from gdbscan.cli.tables.table import fold
@@ -89,7 +89,7 @@ class SavedModel(NamedTuple):
         return ColumnTypes(settings.numeric, settings.times, has_names, settings.trims_groups)
 
 
-def prepare(job: Job) -> None:
+def prepare(job: FileJob) -> None:
     """Before the run: refuse what no file can hold, and change `by` in `job.arguments`.
 
     The groups of --by are otherwise passed as numbers, which would mean nothing in a new file.
@@ -108,7 +108,7 @@ def prepare(job: Job) -> None:
         job.arguments["by"] = job.objects.group_names
 
 
-def save(job: Job, result: gd.Clustering, path: str) -> None:
+def save(job: FileJob, result: gd.Clustering, path: str) -> None:
     """Write a result with the record of how its rows were read."""
     record = dataclasses.asdict(_settings_of_job(job, result))
     if job.choice.named_key is None:  # Earlier releases can then read the record too.
@@ -135,7 +135,7 @@ def load(path: str) -> SavedModel:
     return SavedModel(result, settings)
 
 
-def _settings_of_job(job: Job, result: gd.Clustering) -> ParseSettings:
+def _settings_of_job(job: FileJob, result: gd.Clustering) -> ParseSettings:
     """The record of this run."""
     table = job.table
     objects = job.objects
@@ -165,7 +165,7 @@ def _settings_of_job(job: Job, result: gd.Clustering) -> ParseSettings:
     )
 
 
-def _compared_and_mentioned(job: Job) -> tuple[list[str], list[str]]:
+def _compared_and_mentioned(job: FileJob) -> tuple[list[str], list[str]]:
     """The columns that new rows are to get as --column, and as named by predicates."""
     compared = job.objects.table_columns
     mentioned = mentioned_in(job.request, job.table, "neighborhood", "where")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import gdbscan as gd
 from gdbscan.cli import columns, models, report, summary
-from gdbscan.cli.jobs import Job
+from gdbscan.cli.jobs import FileJob
 from gdbscan.cli.request import Request
 from gdbscan.cli.tables import files, formats
 from gdbscan.cli.terminal import say
@@ -44,14 +44,18 @@ class Outputs:
         lists_of_pairs = [*knowledge.pair_files.values(), *knowledge.corrections]
         files.check_outputs([self.output, *others], lists_of_pairs)
 
-    def prepare(self, job: Job) -> None:
+    def prepare(self, job: FileJob) -> None:
         """Settle the format `to`, and refuse rows that it or the model could not hold."""
         self.to = formats.output_format(self.output, self.to, job.table)
         if self.save:
             models.prepare(job)
 
     def write(
-        self, job: Job, result: gd.Clustering, unfilled: gd.Clustering, chosen: Sequence[str] = ()
+        self,
+        job: FileJob,
+        result: gd.Clustering,
+        unfilled: gd.Clustering,
+        chosen: Sequence[str] = (),
     ) -> None:
         """Write each output that was asked for, and print the summary.
 

@@ -14,7 +14,7 @@ from typing import Any
 import polars as pl
 
 import gdbscan as gd
-from gdbscan.cli.jobs import Job
+from gdbscan.cli.jobs import FileJob
 from gdbscan.cli.objects import numerals
 from gdbscan.cli.tables import files
 from gdbscan.data.coordinates import is_longitude_first
@@ -44,7 +44,7 @@ def drawing(path: str) -> Iterator[Axes]:
         )
 
 
-def choose(job: Job, asked: str | None) -> str:
+def choose(job: FileJob, asked: str | None) -> str:
     """The kind of picture that was asked for, or else the first that can show this job.
 
     For a reachability plot, this also sets a default `max_eps` in `job.arguments`.
@@ -73,7 +73,7 @@ def choose(job: Job, asked: str | None) -> str:
     return kind
 
 
-def draw(job: Job, result: Any, kind: str, ax: Axes) -> None:
+def draw(job: FileJob, result: Any, kind: str, ax: Axes) -> None:
     """Draw a result in the kind of picture that `choose` gave."""
     objects = job.objects
     if kind == "tree":
@@ -88,7 +88,7 @@ def draw(job: Job, result: Any, kind: str, ax: Axes) -> None:
         gd.plot.sizes(result, ax, names=_names(job))
 
 
-def _coordinates(job: Job) -> pl.DataFrame:
+def _coordinates(job: FileJob) -> pl.DataFrame:
     """The points as named columns of numbers."""
     data = job.objects.data
     columns = job.objects.columns
@@ -114,7 +114,7 @@ def _named(graph: Any, names: Any) -> Any:
     return named
 
 
-def _names(job: Job) -> Any:
+def _names(job: FileJob) -> Any:
     """Each object as the file spells it."""
     objects = job.objects
     if objects.names is not None:

@@ -11,7 +11,7 @@ import numpy as np
 
 import gdbscan as gd
 from gdbscan.arrays import Rows, first_equal_in_all
-from gdbscan.cli.jobs import Job
+from gdbscan.cli.jobs import FileJob
 from gdbscan.cli.objects import corrections
 from gdbscan.cli.tables import files
 from gdbscan.engine.duplicates import Duplicates
@@ -19,7 +19,7 @@ from gdbscan.review import links, page
 from gdbscan.runtime.run import Run
 
 
-def write(job: Job, result: gd.Clustering, notes: list[str], path: str) -> None:
+def write(job: FileJob, result: gd.Clustering, notes: list[str], path: str) -> None:
     """Write the page. `notes` say how the clusters were made."""
     # Equal rows may be in different clusters, as under --cannot-link. Then each has a line.
     lines = Duplicates.of(first_equal_in_all([job.spellings.duplicates.sets, result.labels + 1]))
@@ -34,7 +34,7 @@ def write(job: Job, result: gd.Clustering, notes: list[str], path: str) -> None:
         file.write(text.encode(errors="backslashreplace"))
 
 
-def _entries(job: Job, result: gd.Clustering, lines: Duplicates) -> page.PageEntries:
+def _entries(job: FileJob, result: gd.Clustering, lines: Duplicates) -> page.PageEntries:
     """What each line shows. `lines` has the first row of each line, and the line of each row."""
     spellings = job.spellings
     spelling_of_row = spellings.duplicates.sets
@@ -49,7 +49,7 @@ def _entries(job: Job, result: gd.Clustering, lines: Duplicates) -> page.PageEnt
     )
 
 
-def _known(job: Job, lines: Duplicates) -> links.Known:
+def _known(job: FileJob, lines: Duplicates) -> links.Known:
     """The pairs of lines that the marks or the sources have settled."""
     line_of_spelling = lines.sets[job.spellings.duplicates.firsts]
     same, different = corrections.pairs(job.marks)

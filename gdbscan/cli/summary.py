@@ -12,7 +12,7 @@ import polars as pl
 
 import gdbscan as gd
 from gdbscan.arrays import Rows
-from gdbscan.cli.jobs import Job
+from gdbscan.cli.jobs import FileJob
 from gdbscan.cli.objects import Objects
 from gdbscan.cli.options import DEFAULT_METHOD
 from gdbscan.cli.tables import files
@@ -28,7 +28,7 @@ _FEW_ROWS = 20  # Fewer rows may well be one cluster.
 
 
 def of_result(
-    job: Job, result: gd.Clustering, added: pl.DataFrame, is_filled: bool
+    job: FileJob, result: gd.Clustering, added: pl.DataFrame, is_filled: bool
 ) -> Iterator[str]:
     """The summary of `gdbscan cluster`, from the columns that it has `added`.
 
@@ -60,7 +60,7 @@ def _largest_clusters(objects: Objects, added: pl.DataFrame, sizes: Rows) -> Ite
         yield f"{label:>9} {sizes[label]:>9,}  {_spellings(objects, added, label)}".rstrip()
 
 
-def of_filling(job: Job, found: gd.Clustering, filled: gd.Clustering) -> str:
+def of_filling(job: FileJob, found: gd.Clustering, filled: gd.Clustering) -> str:
     """The line about --fill."""
     joined = count(int(np.count_nonzero(found.labels != filled.labels)), _unit(job.objects))
     return f"--fill moved {joined} from the noise to the border of a cluster."
@@ -125,7 +125,7 @@ def _renamed(added: pl.DataFrame) -> Iterator[str]:
             yield f"The input has a column {name!r}, so the new one is {free!r}."
 
 
-def _advice(job: Job, result: gd.Clustering) -> list[str]:
+def _advice(job: FileJob, result: gd.Clustering) -> list[str]:
     """What to try if the result tells nothing."""
     n = len(job.objects.rows)
     row = _unit(job.objects)

@@ -70,7 +70,7 @@ def choose(values: list[Any], groups: Rows | None, sources: Rows | None, run: Ru
 
     cleaned = dict(zip(spellings, map(key, spellings), strict=True))
     strings = [cleaned[value] if isinstance(value, str) else "" for value in values]
-    distinct = _DistinctValues.of(strings, groups, sources, run)
+    distinct = _ListedValues.of(strings, groups, sources, run)
     if distinct.n <= _FEW:
         # Among so few, a typo's q-grams weigh much more than those that two spellings share.
         return Approach(Ball(_RADIUS_AMONG_FEW, api.metric("names", q=2), key=key))
@@ -108,7 +108,7 @@ def _share(strings: list[str], test: Callable[[str], Any]) -> float:
     return sum(bool(test(string)) for string in strings) / max(len(strings), 1)
 
 
-class _DistinctValues(NamedTuple):
+class _ListedValues(NamedTuple):
     """An entry for each combination of a non-empty value, a source and a group, sorted so."""
 
     strings: Array
@@ -120,7 +120,7 @@ class _DistinctValues(NamedTuple):
     @classmethod
     def of(
         cls, strings: list[str], groups: Rows | None, sources: Rows | None, run: Run
-    ) -> "_DistinctValues":
+    ) -> "_ListedValues":
         space = bind_space("names", Data(strings), run)
         texts = boxed(strings)
         every = np.arange(len(strings))
@@ -143,7 +143,7 @@ class _DistinctValues(NamedTuple):
 class _SampledPairs:
     """A sample of the distinct values, each paired with the near values of its group."""
 
-    def __init__(self, values: _DistinctValues, run: Run) -> None:
+    def __init__(self, values: _ListedValues, run: Run) -> None:
         self._values = values
         self._sampled = np.sort(sample(values.n, _SAMPLED))
         enough = _ENOUGH_PAIRS * min(1, _LARGE / values.n)

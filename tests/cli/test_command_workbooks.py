@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 from command import run  # noqa: F401
 
-from gdbscan.cli.jobs import Job
+from gdbscan.cli.jobs import FileJob
 from gdbscan.cli.tables import workbook_reading
 
 ROWS = [["name", "x"], ["Acmé", 1], ["Acme", 1.5], ["Zed", 9]]
@@ -144,7 +144,7 @@ def test_a_formula_with_no_result(run):
 )
 def test_excels_limits_stop_the_run_before_it_starts(run, monkeypatch, inject, content, message):
     inject(overrides={workbook_reading.MAX_ROWS: 3})
-    monkeypatch.delattr(Job, "call")
+    monkeypatch.delattr(FileJob, "call")
     assert message in run.error(content, "--eps 0", name="in.txt", output="out.xlsx")
     assert not Path("out.xlsx").exists()
 

@@ -1,6 +1,6 @@
 """The sub-commands, each with the options that only it has.
 
-To add one, make a `Request` and a `Job` as `choosing.suggest` does, and list it here.
+To add one, make a `Request` and a `FileJob` as `choosing.suggest` does, and list it here.
 """
 
 from gdbscan.cli.commands.choosing import suggest, sweep

@@ -1,6 +1,6 @@
 """`gdbscan suggest` and `gdbscan sweep`, which help to choose a radius.
 
-They call `gd.suggest_eps` and `gd.sweep` on the objects that a `Job` has read from the file. Each
+They call `gd.suggest_eps` and `gd.sweep` on the objects that `jobs.read` makes of the file. Each
 sub-command below follows the list of its own options.
 """
 
@@ -15,7 +15,7 @@ import polars as pl
 import gdbscan as gd
 from gdbscan.choosing.sweep import MAX_RADII
 from gdbscan.cli import jobs, pictures, summary
-from gdbscan.cli.jobs import Job
+from gdbscan.cli.jobs import FileJob
 from gdbscan.cli.options import (
     JOBS,
     METHOD,
@@ -84,7 +84,7 @@ def suggest(plot: str | None, **given: Any) -> None:
     say(f"{eps:g}", err=False)
 
 
-def _counted_unit(job: Job) -> str:
+def _counted_unit(job: FileJob) -> str:
     """What each point of the k-distance curve stands for."""
     if job.objects.kind == "nodes":
         return "node"
@@ -191,7 +191,7 @@ def sweep(
         say(*lines, *summary.written(output, plot), err=files.is_standard_output(output))
 
 
-def _values(job: Job, swept: _Swept | None, steps: int) -> Any:
+def _values(job: FileJob, swept: _Swept | None, steps: int) -> Any:
     """The values of a list, of a range, or else radii around the suggested one."""
     if swept is None:
         return _suggested_radii(job, steps)
@@ -205,7 +205,7 @@ def _values(job: Job, swept: _Swept | None, steps: int) -> Any:
     return [float(f"{eps:.12g}") for eps in np.linspace(low, high, steps)]
 
 
-def _suggested_radii(job: Job, steps: int) -> Any:
+def _suggested_radii(job: FileJob, steps: int) -> Any:
     try:
         return job.suggestion().radii(steps)
     except ValueError as error:

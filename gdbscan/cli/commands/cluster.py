@@ -13,7 +13,7 @@ import click
 import gdbscan as gd
 from gdbscan.choosing.suggestion import NoCoresError
 from gdbscan.cli import jobs, pictures, summary
-from gdbscan.cli.jobs import Job
+from gdbscan.cli.jobs import FileJob
 from gdbscan.cli.method_options import MethodOptions, check_arguments, converted
 from gdbscan.cli.options import (
     DEFAULT_METHOD,
@@ -149,7 +149,7 @@ def cluster(
     outputs.write(job, result, unfilled)
 
 
-def _run_method(job: Job, scheduler: str | None) -> gd.Clustering:
+def _run_method(job: FileJob, scheduler: str | None) -> gd.Clustering:
     """Cluster the objects, with the workers of a Dask scheduler if one is named."""
     method = job.request.method
     if job.arguments.get("eps") == "auto":
@@ -184,7 +184,7 @@ def _check_deduplication(request: Request, split_chains: bool, fill: bool) -> No
         raise UsageError("--fill would join rows of one --source. Leave one of them out.")
 
 
-def _automatic_radius(job: Job) -> float:
+def _automatic_radius(job: FileJob) -> float:
     """The radius for --eps auto. It is chosen as in `gd.dbscan`, but heeds --core and --where."""
     counts_once = job.arguments.get("duplicates") == "once"
     try:

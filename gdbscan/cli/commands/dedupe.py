@@ -13,7 +13,7 @@ import polars as pl
 import gdbscan as gd
 from gdbscan.cli import jobs, models
 from gdbscan.cli.calls import parameters_of
-from gdbscan.cli.jobs import Job
+from gdbscan.cli.jobs import FileJob
 from gdbscan.cli.models import ParseSettings, SavedModel
 from gdbscan.cli.objects import ObjectChoice, cells
 from gdbscan.cli.options import (
@@ -107,7 +107,7 @@ def dedupe(previous: str | None, **given: Any) -> None:
 # The columns.
 
 
-def _read(request: Request, earlier: SavedModel | None) -> Job:
+def _read(request: Request, earlier: SavedModel | None) -> FileJob:
     """Read the file. One column is text, and several are records of text."""
     table = jobs.read_table(request)
     choice = jobs.with_default_columns(request, table)
@@ -179,7 +179,7 @@ def _check_groups(by: list[str], earlier: ParseSettings) -> None:
 # The choice, as a command.
 
 
-def _equivalent_command(job: Job, chosen: list[str], is_split: bool, outputs: Outputs) -> str:
+def _equivalent_command(job: FileJob, chosen: list[str], is_split: bool, outputs: Outputs) -> str:
     file = job.request.file
     is_like_option = file.startswith("-") and file != files.STREAM
     words = ["gdbscan", "cluster", f"./{file}" if is_like_option else file]

@@ -1,7 +1,7 @@
 """What the user knows of the objects beforehand, apart from the cells that are compared.
 
 That is the columns of --priority, --source and --truth, and the files of pairs of --must-link and
---cannot-link. `Job` reads each once it has the objects, and gets a value for each object, or
+--cannot-link. `FileJob` reads each once it has the objects, and gets a value for each object, or
 pairs of their positions. An empty cell here never leaves a row out of the clustering. Remarks for
 the summary are added to the objects' `notes`.
 """
