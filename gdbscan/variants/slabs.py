@@ -168,7 +168,9 @@ class _SlabTrees(Search):
         # Scratch space for the kernel: the nodes that a query has yet to visit.
         stack = np.empty(len(tree.start), np.intp)
         while len(positions):
-            components = _Components() if joined is None else _Components.of(tree, joined(rows))
+            components = (
+                _TreeComponents() if joined is None else _TreeComponents.of(tree, joined(rows))
+            )
             # The last query may pass the limit by a pair for each row of the tree.
             found = np.empty((2, _PAIRS_PER_CALL + len(rows)), np.intp)
             done, size = _search_slabs(
@@ -178,7 +180,7 @@ class _SlabTrees(Search):
             positions = positions[done:]
 
 
-class _Components(NamedTuple):
+class _TreeComponents(NamedTuple):
     """The components so far in a pass over all pairs. In a search for balls, it is empty."""
 
     by_position: Rows = np.empty(0, np.intp)
@@ -186,7 +188,7 @@ class _Components(NamedTuple):
     """The component of all of a tree node's positions, or else `_MIXED`."""
 
     @classmethod
-    def of(cls, tree: Tree, by_position: Rows) -> "_Components":
+    def of(cls, tree: Tree, by_position: Rows) -> "_TreeComponents":
         changes = np.flatnonzero(by_position[1:] != by_position[:-1])
         # A node is mixed if one of those changes lies between its first and its last position.
         is_mixed = changes.searchsorted(tree.start) < changes.searchsorted(tree.stop - 1)
@@ -201,7 +203,7 @@ def _search_slabs(
     dim: int,
     limit: float,
     positions: Rows,
-    components: _Components,
+    components: _TreeComponents,
     stack: Rows,
     found: Rows,
 ) -> tuple[int, int]:

@@ -254,4 +254,4 @@ def _count_inside(
 
 @borrowing
 def _is_leaf(indptr: Rows, u: int) -> bool:
-    return indptr[u + 1] - indptr[u] == 1  # type: ignore[no-any-return]
+    return indptr[u + 1] - indptr[u] == 1

@@ -62,7 +62,7 @@ class _Nodes(NamedTuple):
     """A row of words for each node. It has no columns if signatures are not used."""
 
 
-class _Limits(NamedTuple):
+class _EdgeTest(NamedTuple):
     """What the radius and the core test ask of an edge."""
 
     eps: float
@@ -108,7 +108,7 @@ class EdgePass(OnePass):
         tally = _Tally(totals, is_core, core.weights, core.threshold, self.clusters.parent)
         floor = similarity_floor(self._eps)
         least_size = core.threshold // int(core.weights.max(initial=1))
-        limits = _Limits(self._eps, floor, max(floor, 0.0) ** 2, least_size)
+        limits = _EdgeTest(self._eps, floor, max(floor, 0.0) ** 2, least_size)
         nodes = self._signed_nodes(parts, _signature_lines(space, limits))
 
         def visit(part: slice) -> tuple[Pairs, int]:
@@ -141,7 +141,7 @@ class EdgePass(OnePass):
         return _Nodes(indptr, heads, self._space.sizes, signatures)
 
 
-def _signature_lines(space: StructuralSpace, limits: _Limits) -> int:
+def _signature_lines(space: StructuralSpace, limits: _EdgeTest) -> int:
     """How many cache lines each signature gets, or 0 if signatures would not pay.
 
     With b bits, about `size_u * size_v / b` neighbours seem common by chance. That should be at
@@ -186,7 +186,13 @@ def _set_bit(signatures: Array, u: int, v: np.uint32) -> None:
 @kernel
 @borrowing
 def _visit(
-    start: int, stop: int, nodes: _Nodes, limits: _Limits, tally: _Tally, edges: Array, marks: Array
+    start: int,
+    stop: int,
+    nodes: _Nodes,
+    limits: _EdgeTest,
+    tally: _Tally,
+    edges: Array,
+    marks: Array,
 ) -> tuple[int, int]:
     """Test the edges of these nodes. Returns how many are kept, and how many were candidates.
 
@@ -211,7 +217,7 @@ def _list_candidates(
     u: int,
     stop: int,
     nodes: _Nodes,
-    limits: _Limits,
+    limits: _EdgeTest,
     parent: Rows,
     edges: Array,
     first: int,
@@ -256,7 +262,13 @@ def _screen(nodes: _Nodes, ratio: float, edges: Array, first: int, last: int) ->
 
 @borrowing
 def _count_and_link(
-    nodes: _Nodes, limits: _Limits, tally: _Tally, edges: Array, first: int, last: int, marks: Array
+    nodes: _Nodes,
+    limits: _EdgeTest,
+    tally: _Tally,
+    edges: Array,
+    first: int,
+    last: int,
+    marks: Array,
 ) -> int:
     """Test `edges[first:last]`. Keep the similar ones that stay unlinked, and return their end."""
     indptr, heads, sizes, _ = nodes
@@ -290,7 +302,7 @@ def _count_and_link(
 
 
 @borrowing
-def _least_common(size_u: int, size_v: int, limits: _Limits) -> int:
+def _least_common(size_u: int, size_v: int, limits: _EdgeTest) -> int:
     """The fewest common neighbours that make two nodes of these sizes similar."""
     scale = math.sqrt(size_u * size_v)
     common = math.ceil(limits.floor * scale)

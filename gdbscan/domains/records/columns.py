@@ -198,7 +198,7 @@ def _common_patterns(patterns: Rows) -> list[tuple[int, float]]:
     return sorted(found, key=lambda item: -item[1])
 
 
-class _Spans(NamedTuple):
+class _MemberSpans(NamedTuple):
     """Query `queries[i]` has as candidates the `sizes[i]` members from `starts[i]` on."""
 
     queries: Rows
@@ -250,7 +250,7 @@ class _ColumnSearch(Search):
             queries = rows[top : top + self._height]
             yield from self._listed(queries, self._spans(queries, eps))
 
-    def _listed(self, queries: Rows, spans: _Spans) -> Iterator[tuple[Rows, Rows]]:
+    def _listed(self, queries: Rows, spans: _MemberSpans) -> Iterator[tuple[Rows, Rows]]:
         """Pair each query with itself and with the members of its spans, which may overlap."""
         by_query = Groups(spans.queries, len(queries))
         counts = np.bincount(spans.queries, spans.sizes, len(queries)).astype(np.intp) + 1
@@ -261,7 +261,7 @@ class _ColumnSearch(Search):
             keys = np.sort(np.append(pack(p, q), pack(queries[batch], queries[batch])))
             yield unpack(keys[run_starts(keys)])
 
-    def _spans(self, rows: Rows, eps: float) -> _Spans:
+    def _spans(self, rows: Rows, eps: float) -> _MemberSpans:
         """The candidates of these rows, which are numbered from 0 as queries."""
         row_patterns = self._plan.patterns[rows]
         is_scanned, is_filtered = self._routes(np.unique(row_patterns))
@@ -269,13 +269,13 @@ class _ColumnSearch(Search):
         queries, patterns = np.nonzero(is_scanned[row_patterns])
         last_list = len(self._plan.columns) * self.n
         starts = last_list + self._by_pattern.starts[patterns]
-        found = [_Spans(queries, starts, self._by_pattern.sizes[patterns])]
+        found = [_MemberSpans(queries, starts, self._by_pattern.sizes[patterns])]
         for each, uses_filter in is_filtered.items():
             queries, patterns = np.nonzero(uses_filter[row_patterns])
             if len(queries):
                 spans = self._filtered(each, rows[queries], patterns, eps)
                 found.append(spans._replace(queries=queries[spans.queries]))
-        return _Spans(*map(np.concatenate, zip(*found, strict=True)))
+        return _MemberSpans(*map(np.concatenate, zip(*found, strict=True)))
 
     def _routes(self, patterns: Rows) -> tuple[Mask, dict[_ColumnFilter, Mask]]:
         """Which pairs of patterns are scanned, and which use each filter.
@@ -293,7 +293,9 @@ class _ColumnSearch(Search):
                 is_filtered[each][first, second] = True
         return is_scanned, is_filtered
 
-    def _filtered(self, searched: _ColumnFilter, rows: Rows, patterns: Rows, eps: float) -> _Spans:
+    def _filtered(
+        self, searched: _ColumnFilter, rows: Rows, patterns: Rows, eps: float
+    ) -> _MemberSpans:
         """For query i, the records that have `patterns[i]` and a cell near that of `rows[i]`."""
         column = searched.column
         cells, cell_of_query = np.unique_inverse(self._plan.columns[column].codes[rows])
@@ -306,4 +308,4 @@ class _ColumnSearch(Search):
         starts = self._keys[column].searchsorted(keys)
         sizes = self._keys[column].searchsorted(keys, "right") - starts
         found = sizes > 0
-        return _Spans(queries[found], column * self.n + starts[found], sizes[found])
+        return _MemberSpans(queries[found], column * self.n + starts[found], sizes[found])

@@ -69,9 +69,9 @@ class Gower(Measure):
             weight = column_weight(name, weights.get(name, 1))
             kind = None if name in categorical or cells.is_categorical else _kind_in(cells.values)
             if kind is None:
-                columns.append(_Categories(name, weight))
+                columns.append(_CategoryField(name, weight))
             else:
-                columns.append(_Quantities(name, weight, kind, cells))
+                columns.append(_QuantityField(name, weight, kind, cells))
         return GowerSpace(columns, data)
 
 
@@ -117,7 +117,8 @@ class GowerSpace(Space):
     def twins(self, rows: Rows) -> Rows:
         """For each of these rows, the position of its first duplicate."""
         values = self.values[:, rows]
-        return first_equal_records(values, is_blank=np.isnan(values[self.weights > 0]).all(axis=0))
+        is_blank = np.asarray(np.isnan(values[self.weights > 0]).all(axis=0))
+        return first_equal_records(values, is_blank)
 
     def _set_values(self, values: Floats) -> None:
         self.values = values
@@ -154,7 +155,7 @@ class Field(ABC):
         return np.minimum(gaps / self.range, 1)
 
 
-class _Categories(Field):
+class _CategoryField(Field):
     """A column whose cells are equal or not. Each category gets a code when it is first read."""
 
     def __init__(self, name: Hashable, weight: float) -> None:
@@ -188,7 +189,7 @@ class _Categories(Field):
         return values[first]
 
 
-class _Quantities(Field):
+class _QuantityField(Field):
     """A column of one `kind`: "numbers", "dates" or "durations". Times count in nanoseconds.
 
     Its origin and range are learnt from the first cells, and stay for those read later. A cell's

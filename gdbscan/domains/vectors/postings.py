@@ -86,7 +86,7 @@ class _ProbeInput(NamedTuple):
     """`_PostingJoin.block_components` in a pass over all pairs (a self-join), and else empty."""
 
 
-class _Query(NamedTuple):
+class _QuerySuffix(NamedTuple):
     """One task of `_probe`: the entries `first:end` of the row p of `queries`."""
 
     p: int
@@ -208,7 +208,7 @@ def _probe(tasks: Rows, request: _ProbeInput, out: _ProbeOutput) -> tuple[int, i
         p: Any = np.intp(lists.rows[task]) if is_join else task
         first = lists.entries[task] if is_join else queries.starts[p]
         component = wanted.components[p] if len(wanted.components) else -1
-        query = _Query(p, first, queries.starts[p + 1], component)
+        query = _QuerySuffix(p, first, queries.starts[p + 1], component)
         floor = wanted.floor
         if len(wanted.ceilings):
             floor = max(floor, wanted.best[component] - margin)
@@ -232,7 +232,7 @@ def _probe(tasks: Rows, request: _ProbeInput, out: _ProbeOutput) -> tuple[int, i
 
 @borrowing
 def _search_list(
-    query: _Query,
+    query: _QuerySuffix,
     entry: int,
     stop: int,
     floor: float,
@@ -294,7 +294,7 @@ def _search_list(
 
 
 @borrowing
-def _fill_table(query: _Query, rows: RankedRows, out: _ProbeOutput) -> None:
+def _fill_table(query: _QuerySuffix, rows: RankedRows, out: _ProbeOutput) -> None:
     """Hash the query's entries into `out.table`, unless they are there."""
     if not out.is_hashed[0]:
         for entry in range(np.uint64(query.first), np.uint64(query.end)):
@@ -303,7 +303,7 @@ def _fill_table(query: _Query, rows: RankedRows, out: _ProbeOutput) -> None:
 
 
 @borrowing
-def _clear_table(query: _Query, rows: RankedRows, out: _ProbeOutput) -> None:
+def _clear_table(query: _QuerySuffix, rows: RankedRows, out: _ProbeOutput) -> None:
     if out.is_hashed[0]:
         for entry in range(query.first, query.end):
             out.table[rows.columns[entry] & (_TABLE - 1)] = 0
