@@ -53,7 +53,8 @@ class Days(Norm):
     def read(self, data: Data) -> Array:
         """One column of datetime64 or timedelta64, in microseconds or nanoseconds."""
         data = data.unwrapped()
-        values = (data if data.series is None else data.columns()[0]).values
+        column = data if data.series is None else data.columns()[0]
+        values = column.values
         if isinstance(values, np.ndarray) and values.dtype.kind in "mM" and values.size == data.n:
             refuse(data, np.flatnonzero(np.isnat(values)), _MISSING)
             return _in_usual_unit(values.reshape(-1, 1))

@@ -198,7 +198,7 @@ class _Hashes(PackedRows):
     norm: Bits
 
     def __init__(self, norm: Bits, values: Array, data: Data) -> None:
-        super().__init__(norm, values, data, norm.words(values, data))
+        super().__init__(norm, values, data, norm.words(values, data), norm.width * values.shape[1])
 
     @property
     def _coding(self) -> Hashable:

@@ -135,9 +135,9 @@ class Blocks(_Compiled):
         n, d = space.n, space.d
         # A search for balls meets each pair once, and a probe for the nearest may meet it twice.
         everything = n if candidates > n else n / 2
-        # Its groups of rows around pivots prune less than a tree's boxes, but catch up as d grows.
+        # Its groups of rows around centres prune less than a tree's boxes, but catch up as d grows.
         candidates = min(everything, candidates * (1 + 30 / d))
-        # Each row is rotated to the principal axes, rounded, and assigned to a pivot.
+        # Each row is rotated to the principal axes, rounded, and assigned to a centre.
         sketching = (4000 + 12 * d) * rates.OPERATION
         products = candidates * (d + 10) * rates.SIMD_LANE
         measuring = 0.0

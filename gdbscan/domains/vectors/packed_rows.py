@@ -40,20 +40,23 @@ WORD_BITS = 64
 
 
 class PackedRows(Vectors):
-    """Rows that are measured by their `words`, in which a position has `bits` bits."""
+    """Rows that are measured by their `words`. A row has `d` positions of `bits` bits each."""
 
     words: Array
     bits = 1
 
-    def __init__(self, norm: Norm, values: Array, data: Data, words: Array) -> None:
-        super().__init__(norm, values[:0], data)  # No row is embedded yet.
-        del self.points  # This uncovers the property below, which embeds the rows on demand.
-        self.values = values
+    def __init__(self, norm: Norm, values: Array, data: Data, words: Array, d: int) -> None:
+        self.d = d
+        super().__init__(norm, values, data)
         self.words = words
         operations_per_word = 1 if self.bits == 1 else 3  # See `_mismatches`.
         self.cost = (1 + words.shape[1] * operations_per_word) * rates.OPERATION
         # The distance of two rows that differ in 0, 1, ..., d positions.
         self._distances = norm.finish(np.arange(self.d + 1.0))
+
+    def _hold(self, values: Any, data: Data) -> None:
+        """The base's constructor calls this. Here it leaves the `points` to the property below."""
+        self.values = values
 
     @functools.cached_property
     def points(self) -> Floats:  # type: ignore[override]
@@ -110,7 +113,7 @@ class PackedRows(Vectors):
         space.values = self._stacked(self.values, values)
         space.words = appended(self.words, words)
         space.probe = None
-        if "points" in vars(self):
+        if "points" in vars(self):  # They have been made already.
             space.points = appended(self.points, self.norm.embed(values, data))
         return space
 
@@ -146,7 +149,7 @@ class Categories(PackedRows):
         self._least = int(codes.min())
         self.largest = int(codes.max())
         self.bits = bits_for(self.largest - self._least)
-        super().__init__(norm, values, data, self._words_of(codes))
+        super().__init__(norm, values, data, self._words_of(codes), d=values.shape[1])
 
     @property
     def _coding(self) -> Hashable:
@@ -160,9 +163,9 @@ class Categories(PackedRows):
 
     def _words_of(self, codes: Array) -> Array:
         codes = codes.view(np.uint8)
-        return packed_words(
-            codes - np.uint8(self._least % 256) if self._least else codes, self.bits
-        )
+        if self._least:
+            codes = codes - np.uint8(self._least % 256)
+        return packed_words(codes, self.bits)
 
 
 def as_bytes(values: Array) -> Array | None:

@@ -59,6 +59,7 @@ class Approximation:
         self.unit = unit or (_typical_size(exact.points) if squares else 1.0)
         # The most that rounding adds to an approximate distance.
         self._margin = 2 * exact.rounding / self.unit
+        self._is_hamming = exact.power == 0
         self._is_clipped = False
         points = exact.points
         if squares:
@@ -67,7 +68,7 @@ class Approximation:
             self._is_clipped = bool(abs(points).max() == _CLIP)
             self._margin = (self._margin + 1 / _CLIP) * math.sqrt(exact.d)
         norm: Norm = Minkowski(2 if squares else math.inf)
-        if exact.power == 0:
+        if self._is_hamming:
             norm = Hamming(exact.d)
         elif exact.norm.sides is not None:
             # Periodic points are inexact only if their sums leave float64's range. `indexes.py`
@@ -79,7 +80,7 @@ class Approximation:
     @np.errstate(over="ignore")
     def outer(self, eps: Any) -> Any:
         """An approximate radius that holds every pair within eps."""
-        if self.exact.power == 0:
+        if self._is_hamming:
             return eps
         # A distance may have been rounded down to a subnormal eps.
         length = self.exact.norm.longest(eps + math.ulp(0))
@@ -89,7 +90,7 @@ class Approximation:
     def limits(self, radii: Floats) -> Floats:
         """Approximate sums that hold every pair within these radii."""
         outer = self.outer(radii)
-        if self.exact.power == 0:
+        if self._is_hamming:
             return np.asarray(outer * self.exact.d + 0.5)  # Half a column allows for rounding.
         return np.asarray(outer * outer if self.squares else outer)
 
@@ -129,24 +130,28 @@ class RefinedSearch(Search):
 
     def nearest(self, rows: Rows, k: int, eps: float) -> Iterator[Pairs]:
         """Ask for ever more of the approximately nearest, until no other could be among the k."""
-        outer = self._approximation.outer
+        radius = self._approximation.outer(eps)
         asked = k + 2  # A few more than k usually show that no other row can be nearer.
         while len(rows):
-            unfinished = [rows[:0]]
-            for proposed in coalesced(self._search.nearest(rows, asked, outer(eps))):
-                queries, i, counts = np.unique(proposed.p, return_inverse=True, return_counts=True)
-                distances = self.space.distances(proposed.p, proposed.q)
-                found = Pairs(i, proposed.q, distances).nearest(k)
-                # Both are approximate radii: the one that covers the k-th true distance so far,
-                # and the one that the proposals have reached.
-                needed = outer(_farthest(found, len(queries)))
-                searched = _farthest(proposed._replace(p=i), len(queries))
-                # A query is open if a row beyond those proposed could still be among its nearest.
-                is_open = (searched < needed) & (counts >= asked) & (counts < self.n)
-                unfinished.append(queries[is_open])
-                yield found._replace(p=queries[found.p]).where(~is_open[found.p]).within(eps)
+            unfinished = [np.empty(0, np.intp)]
+            for proposed in coalesced(self._search.nearest(rows, asked, radius)):
+                found, open_rows = self._nearest_among(proposed, k, asked)
+                unfinished.append(open_rows)
+                yield found.within(eps)
             rows = np.concatenate(unfinished)
             asked *= 3
+
+    def _nearest_among(self, proposed: Pairs, k: int, asked: int) -> tuple[Pairs, Rows]:
+        """The k nearest of the queries that these proposals settle, and the other queries."""
+        queries, query, counts = np.unique(proposed.p, return_inverse=True, return_counts=True)
+        found = Pairs(query, proposed.q, self.space.distances(proposed.p, proposed.q)).nearest(k)
+        # Both are approximate radii: the one that covers the k-th true distance so far, and the
+        # one that the proposals have reached.
+        needed = self._approximation.outer(_farthest(found, len(queries)))
+        searched = _farthest(proposed._replace(p=query), len(queries))
+        may_have_more = (counts >= asked) & (counts < self.n)
+        is_open = may_have_more & (searched < needed)
+        return found._replace(p=queries[found.p]).where(~is_open[found.p]), queries[is_open]
 
     def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
         """One round of Borůvka's algorithm, in two passes.

@@ -59,9 +59,9 @@ class _SciPySpace(Space):
     is_pairwise = True  # A distance depends on its two rows alone.
     suits_workers = False  # It measures in compiled code, so `executor=` would gain nothing.
 
-    def __init__(self, name: str, values: Array, names: list[Any] | None) -> None:
+    def __init__(self, name: str, values: Array, column_names: list[Any] | None) -> None:
         super().__init__(len(values))
-        self._names = names
+        self._column_names = column_names
         self._name = name
         self.triangle = name in _TRUE_METRICS
         per_column = 30 if name == "jensenshannon" else 1  # It takes logarithms.
@@ -98,7 +98,7 @@ class _SciPySpace(Space):
         if data.n:
             values = _read(self._name, data)
             check_width(values, self._values)
-            values = in_order(values, cell_names(data), self._names)
+            values = in_order(values, cell_names(data), self._column_names)
             space.n += data.n
             space._set_values(np.concatenate([self._values, values]))
         return space

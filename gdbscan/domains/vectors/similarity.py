@@ -132,24 +132,19 @@ class ProductSearch(SimilaritySearch):
         return coalesced(self._scanned(rows[top : top + self._height], wanted) for top in tops)
 
     def _scanned(self, rows: Rows, wanted: Wanted) -> Pairs:
-        """Multiply these rows with all, raise the floor of each, and return what reaches it.
-
-        In a search for edges, it also raises `wanted.best` in place.
-        """
-        floor, k, components, ceilings, best = wanted
+        """Multiply these rows with all, raise the floor of each, and return what reaches it."""
         products = self._products(0, rows).T if self._kept is None else self._kept[rows]
-        floors = np.full(len(rows), -np.inf)
-        if k:  # The k-th highest among the maxima of some groups is no higher than among all.
-            groups = min(max(_GROUPS, 8 * k), self.n)
-            grouped = products[:, : self.n - self.n % groups].reshape(len(rows), -1, groups)
-            floors = np.sort(grouped.max(axis=1))[:, -k]
-        elif len(ceilings):  # Each component wants only its best edge to another.
-            labels = components.astype(np.int32)
-            np.minimum(products, ceilings.astype(np.float32), out=products)
-            np.copyto(products, -np.inf, where=labels[rows, None] == labels)
-            np.maximum.at(best, labels[rows], np.minimum(products.max(axis=1), ceilings[rows]))
-            floors = best[labels[rows]]
-        floors = np.maximum(floors - self.margin, floor).astype(np.float32)
+        if wanted.k:
+            needed = _at_most_kth(products, wanted.k)
+        elif len(wanted.ceilings):
+            _weigh_as_edges(products, rows, wanted)
+            components = wanted.components[rows]
+            best_edges = np.minimum(products.max(axis=1), wanted.ceilings[rows])
+            np.maximum.at(wanted.best, components, best_edges)  # Later scans start from these.
+            needed = wanted.best[components]
+        else:
+            needed = np.full(len(rows), -np.inf)
+        floors = np.maximum(needed - self.margin, wanted.floor).astype(np.float32)
         i, q = np.divmod(np.flatnonzero(products >= floors[:, None]), self.n)
         return Pairs(rows[i], q)
 
@@ -172,3 +167,18 @@ class ProductSearch(SimilaritySearch):
         with blas_limit.single():
             run.map(fill, range(0, self.n, _BAND))
         return products
+
+
+def _at_most_kth(products: Array, k: int) -> Array:
+    """A lower bound of each row's k-th highest product: the k-th among the maxima of groups."""
+    height, n = products.shape
+    n_groups = min(max(_GROUPS, 8 * k), n)
+    grouped = products[:, : n - n % n_groups].reshape(height, -1, n_groups)
+    return np.sort(grouped.max(axis=1))[:, -k]
+
+
+def _weigh_as_edges(products: Array, rows: Rows, wanted: Wanted) -> None:
+    """Lower each product to its far end's ceiling, and to minus infinity within a component."""
+    components = wanted.components.astype(np.int32)
+    np.minimum(products, wanted.ceilings.astype(np.float32), out=products)
+    np.copyto(products, -np.inf, where=components[rows, None] == components)

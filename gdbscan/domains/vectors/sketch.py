@@ -2,7 +2,7 @@
 
 The *sketch* of a point is a row of 16-bit integers, its *cells*, times a scale factor, its *unit*.
 Processors multiply such integers twice as fast as float32, and add them exactly. A *square* is a
-squared Euclidean distance or length. `block_search.py` bounds squares from the sketches.
+squared Euclidean distance or length. `block_products.py` bounds squares from the sketches.
 
 Two lower bounds save most of the products:
 
@@ -44,7 +44,7 @@ _MAX_EXPONENT = 400  # The scale is within 2 to this power, so that its square f
 _STAGE_ENDS = 16, 32, 64, 96, 144, 208, 320, 512, 768, 1024  # In axes.
 _MAX_ROTATED_AXES = 1100  # Past this, finding the principal axes costs more than it saves.
 _MIN_ROWS_PER_AXIS = 8  # With fewer rows, it does too.
-_PIVOT_AXES = 128  # The groups are found along this many of the first axes.
+_LEADING_AXES = 128  # The groups are found along this many of the first axes.
 _GROUP_SIZE = 128  # The mean number of rows in a group, until there are `_MAX_GROUPS`.
 _MAX_GROUPS = 1500  # Tables with an entry for each pair of groups must stay small.
 _SAMPLE_PER_GROUP = 24  # k-means sees this many rows for each centre.
@@ -100,8 +100,8 @@ class Projection:
             _, axes = eigh(some.T @ some)
             self._axes = axes[:, ::-1] * self.scale
         # A stage that leaves out few axes would not pay for its test.
-        ends = [*(end for end in _STAGE_ENDS if end * 1.3 < d), d + 1]
-        self.stage_ends = np.array(ends) // 2  # In pairs of axes, as the cells are stored.
+        early_ends = [end // 2 for end in _STAGE_ENDS if end * 1.3 < d]
+        self.stage_ends = np.array([*early_ends, (d + 1) // 2])  # Cells are stored in pairs.
         self._error = relative_error(d)
 
     def empty(self, n: int) -> Sketched:
@@ -118,8 +118,8 @@ class Projection:
         """Write the sketches into `sketched`, and return the projected points before rounding."""
         moved = points - self._origin
         moved = moved * self.scale if self._axes is None else moved @ self._axes
-        cells, *others = sketched
-        _round(moved, self.stage_ends, self._error, cells.view(np.int16), *others)
+        cells, units, squares, errors = sketched
+        _round(moved, self.stage_ends, self._error, cells.view(np.int16), units, squares, errors)
         return moved
 
 
@@ -150,7 +150,7 @@ def _round(
         for axis in range(d):
             cells[i, axis] = np.rint(points[i, axis] * per_unit)
         allowance = error * total + UNDERFLOW
-        square = first = 0
+        square = first = 0  # The square of the cells before the axis `first`.
         for stage in range(len(stage_ends)):
             stop = 2 * stage_ends[stage]
             for axis in range(np.uintp(first), np.uintp(stop)):
@@ -202,39 +202,47 @@ class Sketches:
     """
 
     def __init__(self, points: Floats, run: Run) -> None:
-        n, d = points.shape
-        leading = np.empty((n, min(d, _PIVOT_AXES)), np.float32)  # The first principal axes.
-
-        def sketch(part: slice) -> None:
-            leading[part] = projection.sketch(points[part], by_row.take(part))[:, :_PIVOT_AXES]
-
         with blas_limit.single():  # The threads of BLAS would compete with those of the run.
-            self.projection = projection = Projection(points)
-            self.by_row = by_row = projection.empty(n)
-            run.map(sketch, _slices(n))
+            self.projection = Projection(points)
+            self.by_row = self.projection.empty(len(points))
+            leading = self._sketch_all(points, run)
             centres = _centres(leading, run)
             self.group = _nearest(leading, centres, run)
             groups = Groups(self.group, len(centres))
-            squares = by_row.squares[:, -1]
+            squares = self.by_row.squares[:, -1]
             self.separation, self.spacing = _separation(leading, squares, centres, groups, run)
 
-        self.first_panel = offsets(-(-groups.sizes // LANES))
+        self.first_panel = offsets((groups.sizes + LANES - 1) // LANES)
         self.rows = groups.rows
-        positions = ranges(self.first_panel[:-1] * LANES, groups.sizes)
-        self.position = np.empty(n, np.intp)
-        self.position[self.rows] = positions
+        self.position = np.empty(len(points), np.intp)
+        self.position[self.rows] = ranges(self.first_panel[:-1] * LANES, groups.sizes)
+        self.panels = self._laid_out(run)
+
+    def _sketch_all(self, points: Floats, run: Run) -> Array:
+        """Fill in `by_row`, and return the points' coordinates along the leading axes."""
+        n, d = points.shape
+        leading = np.empty((n, min(d, _LEADING_AXES)), np.float32)
+
+        def sketch(part: slice) -> None:
+            projected = self.projection.sketch(points[part], self.by_row.take(part))
+            leading[part] = projected[:, :_LEADING_AXES]
+
+        run.map(sketch, _slices(n))
+        return leading
+
+    def _laid_out(self, run: Run) -> Panels:
         order = np.full(self.first_panel[-1] * LANES, -1)
-        order[positions] = self.rows
+        order[self.position] = np.arange(len(self.position))
         by_lane = order.reshape(-1, LANES)
-        self.panels = Panels(
+        return Panels(
             order=order,
             occupied=(by_lane >= 0) @ (1 << np.arange(LANES)),
             group=self.group[order[::LANES]],
-            cells=_transposed(by_row.cells, by_lane, run),
-            units=by_row.units[by_lane],
-            squares=_transposed(by_row.squares, by_lane, run),
-            errors=by_row.errors[by_lane],
-            stage_ends=projection.stage_ends,
+            cells=_transposed(self.by_row.cells, by_lane, run),
+            units=self.by_row.units[by_lane],
+            squares=_transposed(self.by_row.squares, by_lane, run),
+            errors=self.by_row.errors[by_lane],
+            stage_ends=self.projection.stage_ends,
         )
 
 
@@ -254,10 +262,7 @@ def _transposed(array: Array, rows: Rows, run: Run) -> Array:
 
 
 def _centres(leading: Array, run: Run) -> Array:
-    """The groups' centres, from two rounds of k-means on a sample. Any would give true bounds.
-
-    `leading` has the points' coordinates along the first `_PIVOT_AXES` axes.
-    """
+    """The groups' centres, from two rounds of k-means on a sample. Any would give true bounds."""
     n = len(leading)
     count = min(n // _GROUP_SIZE + 1, _MAX_GROUPS)
     some = leading[sample(n, _SAMPLE_PER_GROUP * count)]

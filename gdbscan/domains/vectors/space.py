@@ -85,9 +85,8 @@ class NormSpace(Space):
         self.is_ratio = norm.is_ratio
         self.is_pairwise = norm.is_pairwise
         self.names = cell_names(data)
-        self.values, self.points = self._embedded(values, data)
         self._limits: dict[float, float] = {}
-        self._note_exactness(self.values, self.points)
+        self._hold(values, data)
 
     @property
     def is_exact(self) -> bool:
@@ -145,6 +144,11 @@ class NormSpace(Space):
         space._note_exactness(values, points)
         return space
 
+    def _hold(self, values: Any, data: Data) -> None:
+        """Take in the first rows."""
+        self.values, self.points = self._embedded(values, data)
+        self._note_exactness(self.values, self.points)
+
     @abstractmethod
     def _embedded(self, values: Any, data: Data) -> tuple[Any, Any]:
         """The values in this space's format, and their points."""
@@ -177,12 +181,12 @@ class Vectors(NormSpace):
 
     values: Array
     points: Floats
+    d: int
     probe: Any = None
     """`indexes.py` caches the result of its trial search here. It is reset when the rows change."""
 
     def __init__(self, norm: Norm, values: Array, data: Data) -> None:
         super().__init__(norm, values, data)
-        self.d = self.points.shape[1]
         self.term_cost = _term_cost(self.power)
         self.geometry = Geometry(self.power, None if norm.sides is None else norm.sides / 2)
         self.is_periodic = norm.sides is not None
@@ -309,6 +313,10 @@ class Vectors(NormSpace):
             return float(length**self.power + self.d * error**self.power)
         length += error * self.d ** (1 / self.power)  # This is Minkowski's inequality.
         return max(float(np.float_power(length, self.power)), LEAST_SUM)
+
+    def _hold(self, values: Any, data: Data) -> None:
+        super()._hold(values, data)
+        self.d = self.points.shape[1]
 
     def _embedded(self, values: Any, data: Data) -> tuple[Array, Floats]:
         if is_sparse(values):

@@ -106,14 +106,9 @@ class _Mapped(Gaps):
         """How far a point may be off along an axis, or 0 if the points define the distances."""
         if not len(values):
             return 0
-        # The map's own rounding counts as part of the metric. But the points are inexact if
-        # subtracting the origin makes different rows equal, or rounds a long integer.
         moved = _moved(values, self._origin)
-        if values.dtype.kind == "f":
-            if (values[first_equal_rows(moved)] == values).all():
-                return 0
-        elif not _is_long(values, self._origin) or differences(values, self._origin)[1]:
-            return 0
+        if _loses_nothing(values, self._origin, moved):
+            return 0  # The map's own rounding counts as part of the metric.
         sizes = abs(moved).max(axis=0)
         factors = abs(self._factors)
         largest = (sizes @ factors if factors.ndim == 2 else sizes * factors).max()
@@ -178,6 +173,16 @@ def _moved(values: Array, origin: Array) -> Floats:
     with np.errstate(over="ignore"):
         moved -= origin.astype(np.float64)
     return moved
+
+
+def _loses_nothing(values: Array, origin: Array, moved: Floats) -> bool:
+    """Whether subtracting the origin has kept different rows apart, and rounded no long integer."""
+    if values.dtype.kind == "f":
+        return bool((values[first_equal_rows(moved)] == values).all())
+    if not _is_long(values, origin):
+        return True
+    _, is_exact = differences(values, origin)
+    return is_exact
 
 
 @np.errstate(over="ignore", invalid="ignore")
