@@ -5,36 +5,40 @@ apart. A part is *large* if it weighs at least `min_cluster_size`. Where a clust
 several large parts, each is a new cluster. Where just one part is large, it carries the cluster on.
 The rows of the other parts *fall out*. Clusters are numbered from `ROOT`, and `NOISE` (-1) is none.
 
-Merging all n rows one edge at a time would be a long serial loop. So the forest is first
-contracted, as in PANDORA (Sao, Prokopenko and Lebrun-Grandié 2024):
+`condense` works on the contracted dendrogram of the module `basins`. Its *nodes* are merges of
+whole groups of rows, and single rows *join* each node until that merges in turn. The steps are:
 
-1. Each row follows its lightest edge. Those paths lead downhill to a few *bottom* rows, and the
-   rows that share a bottom are a *basin*. The edges between basins are *bridges*.
-2. Only the bridges are merged one at a time, which gives a dendrogram whose leaves are the basins.
-3. At the level of its lightest edge, a row joins whichever node of that dendrogram then holds its
-   basin. So a node grows by single rows, from its own height until that of its parent.
+1. Find the level at which each node becomes large.
+2. Where a node comes apart into several large parts, each of those is the *top node* of a cluster.
+3. Number the clusters, and note where each row falls out.
 
 Invariant: edges of equal weight are removed together, so no order of the rows changes the tree.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Mask, Rows, low_half, pack, ranks, run_starts, unpack
+from gdbscan.arrays import Floats, Mask, Rows, low_half, pack, ranks, run_starts, unpack
 from gdbscan.engine.additive import Additive
 from gdbscan.engine.gdbscan import NOISE
-from gdbscan.hierarchy.dendrogram import Ancestors, Dendrogram, single_linkage, subtree_sums
+from gdbscan.hierarchy.basins import (
+    BELOW_ALL,
+    Joins,
+    contracted_dendrogram,
+    ends_of_paths,
+    numbers_of_ends,
+    side_by_side,
+)
+from gdbscan.hierarchy.dendrogram import Ancestors, Dendrogram, subtree_sums
 from gdbscan.pairs import Pairs
 from gdbscan.runtime.jit import tiered
-from gdbscan.runtime.run import SHORTEST_SLICE, Run
+from gdbscan.runtime.run import Run
 from gdbscan.runtime.sorting import sort
 
 ROOT = 0
 """The cluster of all rows."""
-
-_BELOW_ALL = -1.0  # No edge or core distance is as low as this level.
 
 
 class CondensedTree(NamedTuple):
@@ -100,9 +104,7 @@ def condense(forest: Pairs, core: Floats, large_enough: Additive, run: Run) -> C
     A set of rows is large if its integer `large_enough.weights` add up to the `threshold`. Every
     pass over the rows is a local function of a slice, which `run.map_slices` shares among threads.
     """
-    basins = _find_basins(forest, large_enough, run)
-    dendrogram = single_linkage(basins.bridges, core[basins.bottoms])
-    joins = _join_nodes(basins, dendrogram, large_enough, run)
+    dendrogram, joins = contracted_dendrogram(forest, core, large_enough, run)
     large_from = _levels_of_becoming_large(joins, dendrogram, large_enough.threshold, run)
     # The root is a cluster even if it never becomes large. All rows then leave it at once.
     if np.isnan(large_from[-1]):
@@ -130,98 +132,8 @@ def condense(forest: Pairs, core: Floats, large_enough: Additive, run: Run) -> C
     return tree
 
 
-class _Basins(NamedTuple):
-    """A forest in which each row has been contracted along its lightest edge."""
-
-    bottoms: Rows
-    """By basin: its bottom row."""
-    bridges: Pairs
-    """The edges between basins, in order of weight. Their ends are the numbers of basins."""
-    rows: Rows
-    """All rows: the bottoms, and then the others in the order of their lightest edges."""
-    levels: Floats
-    """For each of `rows`, the weight of that edge, or `_BELOW_ALL` for a bottom."""
-    basin_of_row: Rows
-
-
-class _Joins(NamedTuple):
-    """How the rows join the dendrogram of the basins. The arrays are in order of level."""
-
-    rows: Rows
-    levels: Floats
-    nodes: Rows
-    weights: Rows
-
-
-def _find_basins(forest: Pairs, large_enough: Additive, run: Run) -> _Basins:
-    """Contract the forest. A row is a bottom if it has no edge or is large by itself.
-
-    Where two small rows have the same lightest edge, the end `p` of that edge is a bottom as well.
-    """
-    n = len(large_enough.weights)
-    lightest = _lightest_edges(forest, n, run)
-    # No edge has the position `forest.size`, so a row that is large by itself follows none.
-    lightest[large_enough.weights >= large_enough.threshold] = forest.size
-    downhill = np.arange(n)  # By row: the other end of its lightest edge, or itself for a bottom.
-    is_bottom = np.ones(n, bool)
-
-    def follow_edges(part: slice) -> tuple[Rows, Floats, Pairs]:
-        """The rows that follow one of these edges, the weights of those edges, and the bridges."""
-        edges = forest.where(part)
-        p, q, weights = edges
-        positions = np.arange(part.start, part.stop)
-        q_follows = lightest[q] == positions
-        is_followed = q_follows | (lightest[p] == positions)
-        followers = np.where(q_follows, q, p)[is_followed]
-        downhill[followers] = np.where(q_follows, p, q)[is_followed]
-        is_bottom[followers] = False
-        return followers, np.asarray(weights)[is_followed], edges.where(~is_followed)
-
-    followers, levels, bridges = zip(*run.map_slices(follow_edges, forest.size), strict=True)
-    bottoms = is_bottom.nonzero()[0]
-    basin_of_row = _numbers_of_ends(downhill, bottoms, run)
-    return _Basins(
-        bottoms,
-        Pairs.concatenate(bridges).renumbered(basin_of_row),
-        np.concatenate([bottoms, *followers]),
-        np.concatenate([np.full(len(bottoms), _BELOW_ALL), *levels]),
-        basin_of_row,
-    )
-
-
-def _lightest_edges(forest: Pairs, n: int, run: Run) -> Array:
-    """By row: the position of its first edge in the sorted forest, or else the forest's size."""
-
-    def first_edge_at(ends: Rows) -> Array:
-        first = np.full(n, forest.size, np.int32)  # With 32 bits, more of it stays in the cache.
-        np.minimum.at(first, ends, np.arange(forest.size, dtype=np.int32))
-        return first
-
-    as_p, as_q = side_by_side(
-        run, n, lambda: first_edge_at(forest.p), lambda: first_edge_at(forest.q)
-    )
-    return np.asarray(np.minimum(as_p, as_q, out=as_p))
-
-
-def _join_nodes(
-    basins: _Basins, dendrogram: Dendrogram, large_enough: Additive, run: Run
-) -> _Joins:
-    """Find the node of the basins' dendrogram that each row joins. A bottom stays in its leaf."""
-    n = len(basins.rows)
-    joins = _Joins(basins.rows, basins.levels, np.empty(n, np.intp), np.empty(n, np.intp))
-    ancestors = Ancestors(dendrogram)
-
-    def join(part: slice) -> None:
-        rows = joins.rows[part]
-        joins.nodes[part] = ancestors.at(basins.basin_of_row[rows], joins.levels[part])
-        joins.weights[part] = large_enough.weights[rows]
-
-    run.map_slices(join, n)
-    return joins
-
-
 def _levels_of_becoming_large(
-    joins: _Joins, dendrogram: Dendrogram, threshold: int, run: Run
+    joins: Joins, dendrogram: Dendrogram, threshold: int, run: Run
 ) -> Floats:
     """By node: the lowest level at which it is large, or NaN if it merges before that."""
     parent, height = dendrogram
@@ -250,7 +162,7 @@ def _levels_of_becoming_large(
     return large_from
 
 
-def _joins_by_node(joins: _Joins, is_wanted: Mask, run: Run) -> Rows:
+def _joins_by_node(joins: Joins, is_wanted: Mask, run: Run) -> Rows:
     """The joins of the wanted nodes, as sorted keys that `pack` a node and a place in `joins`."""
 
     def keys_of(part: slice) -> Rows:
@@ -276,7 +188,7 @@ def _running_sums(values: Rows, starts: Rows) -> Rows:
     return np.asarray(sums - before_run.repeat(sizes))
 
 
-def _joining_weights(joins: _Joins, n_nodes: int, threshold: int, run: Run) -> Rows:
+def _joining_weights(joins: Joins, n_nodes: int, threshold: int, run: Run) -> Rows:
     """By node: the total weight of the rows that join it, or the threshold if that is less."""
     exact = np.zeros(n_nodes, np.intp)
     rough, _ = side_by_side(
@@ -298,7 +210,7 @@ def _enclosing_parts(dendrogram: Dendrogram, large_from: Floats, run: Run) -> Ro
     """
     parent, height = dendrogram
     is_large_part = ~np.isnan(large_from) & (height < height[parent])
-    return _ends_of_paths(np.where(is_large_part, np.arange(len(parent)), parent), run)
+    return ends_of_paths(np.where(is_large_part, np.arange(len(parent)), parent), run)
 
 
 def _top_nodes(dendrogram: Dendrogram, enclosing: Rows) -> Rows:
@@ -314,11 +226,11 @@ def _clusters_of_nodes(dendrogram: Dendrogram, enclosing: Rows, top_nodes: Rows,
     """By node: the cluster of the nearest top node at or above it."""
     upwards = enclosing[dendrogram.parent]
     upwards[top_nodes] = top_nodes
-    return _numbers_of_ends(upwards, top_nodes, run)
+    return numbers_of_ends(upwards, top_nodes, run)
 
 
 def _cluster_order(
-    top_nodes: Rows, cluster_of_node: Rows, joins: _Joins, dendrogram: Dendrogram, run: Run
+    top_nodes: Rows, cluster_of_node: Rows, joins: Joins, dendrogram: Dendrogram, run: Run
 ) -> Rows:
     """An order of the clusters that does not depend on which minimum forest was found.
 
@@ -328,7 +240,7 @@ def _cluster_order(
     n = len(joins.rows)
     heaviest = height.copy()
     n_leaves = (len(parent) + 1) // 2
-    heaviest[:n_leaves] = _BELOW_ALL  # A leaf's height is a core distance, and no edge's weight.
+    heaviest[:n_leaves] = BELOW_ALL  # A leaf's height is a core distance, and no edge's weight.
     heaviest[-1] = np.inf  # The root comes first. No other cluster holds an infinite edge.
     lowest_of_node = np.full(len(parent), n)
     side_by_side(
@@ -341,46 +253,6 @@ def _cluster_order(
     np.minimum.at(lowest_row, cluster_of_node, lowest_of_node)
     _pass_minimum_up(cluster_of_node[parent[top_nodes]], lowest_row)
     return np.lexsort((-lowest_row, -heaviest[top_nodes]))
-
-
-def _ends_of_paths(pointers: Rows, run: Run) -> Rows:
-    """For each item, the item that points to itself at the end of its path of pointers.
-
-    Each round doubles the distance that a pointer spans. The input is overwritten.
-    """
-    further = np.empty_like(pointers)
-
-    def double(part: slice) -> bool:
-        pointers.take(pointers[part], out=further[part], mode="clip")  # This mode needs no buffer.
-        return bool((further[part] != pointers[part]).any())
-
-    while any(run.map_slices(double, len(pointers))):
-        pointers, further = further, pointers
-    return pointers
-
-
-def _numbers_of_ends(pointers: Rows, ends: Rows, run: Run) -> Rows:
-    """`_ends_of_paths`, with each end given as its position in `ends`."""
-    number_of_end = np.empty(len(pointers), np.intp)
-    number_of_end[ends] = np.arange(len(ends))
-    found = _ends_of_paths(pointers, run)
-
-    def renumber(part: slice) -> None:
-        found[part] = number_of_end[found[part]]
-
-    run.map_slices(renumber, len(found))
-    return found
-
-
-def side_by_side(run: Run, n: int, *passes: Callable[[], Any]) -> list[Any]:
-    """The results of independent passes over n rows, each on its own thread if n repays that.
-
-    This is for sums and extremes by group, which do not split well. Slices of one such pass would
-    each need an array of all groups, or the result would depend on the number of slices.
-    """
-    if n <= SHORTEST_SLICE():
-        return [one() for one in passes]
-    return run.map(lambda one: one(), passes)
 
 
 @tiered

@@ -16,7 +16,8 @@ import numpy as np
 from gdbscan import checks, errors
 from gdbscan.arrays import Floats, Mask, Rows
 from gdbscan.engine.gdbscan import NOISE
-from gdbscan.hierarchy.condensed import ROOT, CondensedTree, side_by_side
+from gdbscan.hierarchy.basins import side_by_side
+from gdbscan.hierarchy.condensed import ROOT, CondensedTree
 from gdbscan.pairs import Pairs
 from gdbscan.runtime.jit import tiered
 from gdbscan.runtime.run import Run

@@ -78,7 +78,7 @@ def average_linkage(
     position_of_row = np.empty(near.n, np.intp)
 
     def linkage_of(batch: Rows) -> _Linkage:
-        some = Items(*(column[batch] for column in items))
+        some = Items._make(column[batch] for column in items)
         position_of_row[some.rows] = np.arange(len(batch))
         return _Linkage(some, position_of_row[some.groups], near, is_forbidden)
 
@@ -142,7 +142,7 @@ class _Linkage:
 
     def _pairs_of_rows(self, a: Rows, b: Rows) -> Floats:
         """How many pairs of rows lie between the groups `a[i]` and `b[i]`."""
-        return self._group_weights[a] * self._group_weights[b]
+        return np.asarray(self._group_weights[a] * self._group_weights[b], float)
 
     # The first edges.
 

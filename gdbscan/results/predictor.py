@@ -1,7 +1,8 @@
 """The work behind `Clustering.predict`: new objects are labelled as if they were border objects.
 
 The objects that were clustered are the *fitted* rows, and the `Recipe` is the record of that call.
-The fitted rows that a new object may join, usually the cores, are the *members*. The steps are:
+Its `parts` are the call's `predicates`, bound to those rows. The fitted rows that a new object may
+join, usually the cores, are the *members*. The steps are:
 
 1. The new objects' columns are put in the order of the fitted ones.
 2. An `Extender` applies the call's neighbourhood to the members followed by the new objects. That
@@ -332,8 +333,9 @@ class Extender:
     def __call__(self, inputs: list[tuple[Neighborhood, Data]], run: Run) -> Neighborhoods:
         """The relation over the members and then the new objects. See `new_inputs`."""
         extenders = list(self._extenders)
-        last_predicate, _ = inputs[-1]
-        if isinstance(last_predicate, Given) and not isinstance(self._recipe.predicates[-1], Given):
+        by_now, _ = inputs[-1]
+        by_then = self._recipe.predicates[-1]
+        if isinstance(by_now, Given) and not isinstance(by_then, Given):
             extenders[-1] = self._by_given_groups
         parts = [extend(new, run) for extend, (_, new) in zip(extenders, inputs, strict=True)]
         return self._recipe.neighborhoods(parts)
@@ -378,19 +380,21 @@ def _check_by(recipe: Recipe, by: Any) -> None:
 
 
 class _FirstGrown(Border):
-    """The cluster that would have taken the object: the one that is first in `growth_order`."""
+    """The border rule under `priority`: of the clusters near an object, the one that grew first."""
 
     def __init__(self, neighborhoods: Neighborhoods, growth_order: Rows) -> None:
         super().__init__(neighborhoods)
         self._growth_order = growth_order
 
     def choose(self, touching: Pairs, labels: Rows) -> Pairs:
-        order = self._growth_order[labels[touching.q]].astype(float)
-        return touching._replace(distance=order).nearest(1) if touching.size else touching
+        grown_at = self._growth_order[labels[touching.q]]
+        earliest = np.full(touching.p.max(initial=0) + 1, grown_at.max(initial=0))
+        np.minimum.at(earliest, touching.p, grown_at)
+        return touching.where(grown_at == earliest[touching.p])
 
 
 class _Ranked(Neighborhoods):
-    """A relation in which members that tie keep the order that they had as fitted rows."""
+    """`near` as a border rule reads it: members that tie keep the rank they had as fitted rows."""
 
     def __init__(self, near: Neighborhoods, rank: Callable[[Rows], Rows]) -> None:
         self.n = near.n
@@ -454,21 +458,17 @@ def _with_fitted_columns(new: Data, recipe: Recipe) -> Data:
     old = recipe.data
     if old.names is None or new.names is None:
         return new
-    names = old.names
-    order = column_order(old) if any(map(is_matrix, recipe.parts)) else None
-    if order is not None:
-        names = [names[column] for column in order]
-    # Dicts are read by name, and may lack any.
-    if names == new.names or _holds_dicts(old) or _holds_dicts(new):
+    if _holds_dicts(old) or _holds_dicts(new):  # Dicts are read by name, and may lack any.
         return new
     absent = [name for name in old.names if name not in new.names]
-    if not absent:
-        return _with_only(names, new)
-    if recipe.key is None and any(part.reads_all_columns() for part in recipe.predicates):
+    if absent and recipe.key is None and any(p.reads_all_columns() for p in recipe.predicates):
         raise ValueError(
             f"The new rows have no column {absent[0]!r}. Pass the columns {old.names}."
         )
-    return new
+    # The columns of a precomputed matrix were read in the order of its rows.
+    order = column_order(old) if any(map(is_matrix, recipe.parts)) else None
+    names = old.names if order is None else [old.names[column] for column in order]
+    return new if absent or names == new.names else _with_only(names, new)
 
 
 def _holds_dicts(data: Data) -> bool:

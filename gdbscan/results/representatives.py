@@ -19,6 +19,7 @@ import numpy as np
 
 from gdbscan.arrays import (
     BLOCK,
+    Array,
     Floats,
     Groups,
     Mask,
@@ -80,7 +81,7 @@ def representatives(
     return rows[shown_by[rows.searchsorted(chosen)]]
 
 
-def _is_greatest(scores: Floats, groups: Rows, among: Mask | bool = True) -> Mask:
+def _is_greatest(scores: Array, groups: Rows, among: Mask | bool = True) -> Mask:
     """Whether each score is the greatest in its group. Only those that are `among` compete."""
     scores = np.where(among, scores, -np.inf)
     greatest = np.full(groups.max(initial=0) + 1, -np.inf)

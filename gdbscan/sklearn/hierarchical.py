@@ -2,6 +2,8 @@
 
 gdbscan computes the ordering or the hierarchy. The clusters are then extracted by scikit-learn's
 rules, which differ from gdbscan's in a few corners, so that the estimators can replace its own.
+In each `fit`, `given` is X as `fitting.read_input` has checked it. The last two functions hold
+scikit-learn's rule of selection. A *level* there is a radius in the condensed tree.
 """
 
 import functools
