@@ -143,9 +143,13 @@ def _compile(function: Callable[..., Any]) -> Callable[..., Any]:
     """numba's dispatcher for a kernel. It compiles, or loads, at each call with new types."""
     with _starting:
         import numba
+        from numba.core import entrypoints
 
         from gdbscan.runtime.compile_cache import KernelCache
 
+        # numba would load other packages' extensions at its first call, with no lock. They change
+        # tables that a second thread, which is compiling by then, may be iterating over.
+        entrypoints.init_all()
         _register_helpers()
         atomics.register()
         _watch_compiler()

@@ -92,6 +92,39 @@ def test_a_process_that_outlives_an_upgrade_does_not_cache_its_old_code(installe
     assert installed.call() == (22, True)
 
 
+SLOW_EXTENSION = """
+import threading, time
+from gdbscan.caller import call
+
+has_ended = []
+
+def init():
+    time.sleep(1.5)
+    has_ended.append(True)
+
+def check():
+    call()
+    seen.append(bool(has_ended))
+
+seen = []
+threads = [threading.Thread(target=check) for _ in range(2)]
+"""
+
+
+def test_no_thread_runs_a_kernel_while_another_loads_numbas_extensions(installed):
+    (installed.folder / "slow.py").write_text(SLOW_EXTENSION)
+    (metadata := installed.folder / "slow-1.dist-info").mkdir()
+    (metadata / "METADATA").write_text("Name: slow\nVersion: 1\n")
+    (metadata / "entry_points.txt").write_text("[numba_extensions]\ninit = slow:init\n")
+    race = (
+        "import slow\n"
+        "for thread in slow.threads: thread.start()\n"
+        "for thread in slow.threads: thread.join()\n"
+        "assert slow.seen == [True, True]"
+    )
+    assert installed.call(race) == (1, False)
+
+
 def test_a_damaged_cache_is_filled_again(installed):
     for suffix, size in [(".nbi", 0), (".nbc", 100)]:
         os.truncate(installed.cached(suffix), size)
