@@ -16,7 +16,7 @@ from sklearn.utils._param_validation import StrOptions
 
 from gdbscan import api
 from gdbscan.arrays import Mask, Rows
-from gdbscan.data import is_frame, is_sparse
+from gdbscan.data import Data, is_frame, is_sparse
 from gdbscan.docstrings import documented
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import MinPoints
@@ -67,7 +67,7 @@ class DBSCAN(cluster.DBSCAN):
         The cluster of each row. Noise is -1.
     core_sample_indices_ : ndarray of int
         The rows that are cores.
-    components_ : ndarray, sparse matrix or list
+    components_ : ndarray, sparse matrix, data frame or list
         Those rows' objects.
     eps_ : float
         The radius that was used.
@@ -210,7 +210,7 @@ class GDBSCAN(ClusterMixin, BaseEstimator):
         The cluster of each row. Noise is -1.
     core_sample_indices_ : ndarray of int
         The rows that are cores.
-    components_ : ndarray, sparse matrix or list
+    components_ : ndarray, sparse matrix, data frame or list
         Those rows' objects.
     result_ : Clustering
         gdbscan's own result, with `predict`, `explain` and the rest.
@@ -409,6 +409,8 @@ def _set_fitted_attributes(estimator: Any, result: Clustering, X: Any) -> None:
     estimator.core_sample_indices_ = cores
     if is_sparse(X) and not len(cores):
         estimator.components_ = np.empty((0, X.shape[1]))  # scikit-learn gives a dense one too.
+    elif is_frame(X):  # A list of its rows would take longer to make than the clusters did.
+        estimator.components_ = Data(X).take(cores).values
     else:
         estimator.components_ = pick_rows(X, cores)
 

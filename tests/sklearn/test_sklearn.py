@@ -213,6 +213,12 @@ def test_strings(estimator, holder):
     assert model.labels_.tolist() == [0, 0, 0, 0, 1, 1, 1, 1, -1]
 
 
+def test_the_components_of_a_frame_of_records_are_its_rows():
+    frame = pd.DataFrame({"x": [0, 9, 1], "kind": list("aab")})
+    model = GDBSCAN(gd.Ball(1, key="x"), gd.MinPoints(2)).fit(frame)
+    assert model.components_.to_dict("list") == {"x": [0, 1], "kind": ["a", "b"]}
+
+
 def test_objects_of_other_kinds():
     assert DBSCAN(0.5, min_samples=2).fit([{1, 2}, {1}, {3}]).components_ == [{1, 2}, {1}]
     by_length = DBSCAN(1, min_samples=2, metric=lambda a, b: abs(len(a) - len(b)))
