@@ -56,7 +56,10 @@ def events(rng, n):
 
 
 def names(rng, n):
-    return pl.DataFrame({"name": dirty.made(dirty.addresses, n, 0.3, 3, seed=SEED)[0]})
+    addresses = dirty.made(dirty.addresses, n, 0.3, 3, seed=SEED)[0]
+    return pl.DataFrame(
+        {"name": [text.strip() for text in addresses]}
+    )  # As the command reads them.
 
 
 def people(rng, n):

@@ -81,7 +81,7 @@ def draw(job: FileJob, result: Any, kind: str, ax: Axes) -> None:
     elif kind == "reachability":
         gd.plot.reachability(result.ordering, result, ax, eps=job.arguments.get("eps"))
     elif kind == "graph":
-        gd.plot.graph(_named(objects.data, objects.names), result, ax)
+        gd.plot.graph(objects.data, result, ax)
     elif kind == "points":
         gd.plot.points(_coordinates(job), result, ax)
     else:
@@ -101,17 +101,6 @@ def _coordinates(job: FileJob) -> pl.DataFrame:
         columns = columns[::-1]  # The longitude goes across.
     shown = (data[name] for name in columns)
     return pl.DataFrame([numerals.days(c) if c.dtype.is_temporal() else c for c in shown])
-
-
-def _named(graph: Any, names: Any) -> Any:
-    """A NetworkX graph whose nodes have the file's names, if the objects are a bare matrix."""
-    import networkx
-
-    if isinstance(graph, networkx.Graph):
-        return graph
-    named = networkx.empty_graph(names)
-    named.add_edges_from(zip(names[graph.row], names[graph.col], strict=True))
-    return named
 
 
 def _names(job: FileJob) -> Any:

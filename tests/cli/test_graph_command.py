@@ -168,3 +168,16 @@ def test_a_cost_may_or_may_not_be_the_length(run):
     assert run.labels(edges, "--graph --eps 1 --length cost") == [0, 0, -1]
     assert run.labels(edges, f"--graph --eps 1 {counting}") == [0, 0, 0]
     assert run.labels("u,v,time\na,b,2024-01-31\nb,c,2024-02-01\n", "--graph --eps 1") == [0, 0, 0]
+
+
+@pytest.mark.parametrize("name", [int, "n{}".format], ids=["integers", "text"])
+def test_ties_of_scan_go_by_the_nodes_names_and_not_by_the_order_of_rows(run, name):
+    graph = nx.relabel_nodes(nx.circulant_graph(40, [1, 2]), name)  # All nodes are alike.
+    labels = gd.scan(graph, "auto", 2).to_dict()
+    assert len(set(labels.values())) > 1
+    lines = [f"{u},{v}\n" for u, v in graph.edges]
+    random.Random(0).shuffle(lines)
+    rows = run.rows("u,v\n" + "".join(lines), "--graph --method scan --similarity auto")
+    found = {row["node"]: row["cluster"] for row in rows}
+    matched = {(label, found[str(node)]) for node, label in labels.items()}
+    assert len(matched) == len(set(labels.values())) == len(set(found.values()))

@@ -1,10 +1,10 @@
 """--graph: read a file that lists edges, and make the graph whose nodes are clustered.
 
-The graph is a sparse matrix, or a NetworkX graph if the user names a metric or predicate, which may
+The graph is an `EdgeList`, or a NetworkX graph if the user names a metric or predicate, which may
 read the columns of nodes and edges as attributes. `nodes` has the table that is written.
 
 An edge has a value, which is 1 by default. It is the length (--length), which adds up along paths,
-or the weight for SCAN (--edge-weight). It becomes the matrix's entry or the attribute "weight".
+or the weight for SCAN (--edge-weight). It becomes the attribute "weight".
 """
 
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ from gdbscan.cli.tables import formats
 from gdbscan.cli.tables.table import Table, first_true
 from gdbscan.cli.terminal import count, short
 from gdbscan.data import edge_lengths
-from gdbscan.data.edge_list import END_NAMES
+from gdbscan.data.edge_list import END_NAMES, EdgeList
 from gdbscan.errors import UsageError
 from gdbscan.protocols.command import Method, Reading
 
@@ -125,7 +125,7 @@ def gather(
     if use.has_calls:
         graph = _as_networkx(edges, nodes, use)
     else:
-        graph = _as_matrix(edges, len(nodes.names))
+        graph = _as_edge_list(edges, nodes)
         if not use.method.counts_edges:
             arguments["metric"] = "shortest_path"
     notes = [_note(edges, columns, use), *table.notes, *cells.alike(nodes.names, "nodes")]
@@ -260,14 +260,12 @@ def _check_weights(edges: _EdgeRows) -> None:
 # The graph.
 
 
-def _as_matrix(edges: _EdgeRows, n: int) -> Any:
-    """One triangle of the adjacency matrix, with the shortest of the edges between two nodes."""
-    from scipy import sparse
-
+def _as_edge_list(edges: _EdgeRows, nodes: NodeTable) -> EdgeList:
+    """The graph, with the shortest of the edges between two nodes."""
     listed = edges.undirected(length=_values(edges, "length", "count edges with --method adjacent"))
     low, high, shortest = listed.group_by("low", "high", maintain_order=True).min()
-    ends = low.to_numpy().astype(np.intp), high.to_numpy().astype(np.intp)
-    return sparse.coo_array((shortest.to_numpy(writable=True), ends), (n, n))
+    p, q = low.to_numpy().astype(np.intp), high.to_numpy().astype(np.intp)
+    return EdgeList(nodes.values(), p, q, {"weight": shortest.to_numpy})
 
 
 def _as_networkx(edges: _EdgeRows, nodes: NodeTable, use: GraphUse) -> Any:

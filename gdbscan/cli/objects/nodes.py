@@ -72,6 +72,12 @@ class NodeTable(NamedTuple):
         nodes._check_distinct()
         return nodes
 
+    def values(self) -> list[int] | list[str]:
+        """The names as Python would read them, so that ties between nodes are broken as there."""
+        integers = self.names.cast(pl.Int64, strict=False)
+        are_integers = integers.cast(pl.String).equals(self.names)  # "007" is not an integer.
+        return (integers if are_integers else self.names).to_list()
+
     def arguments(self, choice: ObjectChoice) -> dict[str, Any]:
         """The library's `by` and `weights`, where the user has named their columns."""
         arguments = {}
