@@ -111,6 +111,7 @@ def cluster(
     array([ 0,  0, -1, -1])
     """
     checks.one_of("directed", directed, (False, True))
+    # A Dask collection takes none of these.
     local_only = {"priority": priority, "must_link": must_link, "cannot_link": cannot_link}
     if is_collection(data):
         from gdbscan.distributed.collection import cluster_collection
@@ -123,8 +124,8 @@ def cluster(
         with Run(n_jobs, progress) as run:
             return cluster_collection(data, job, executor, run)  # type: ignore[return-value]
     with Run(n_jobs, progress) as run, employing(executor, run):
-        arguments = data, neighborhood, core, key, by, weights, duplicates, run, border
-        bound = bind(*arguments, directed=directed, **local_only)
+        options: dict[str, Any] = {"border": border, "directed": directed, **local_only}
+        bound = bind(data, neighborhood, core, key, by, weights, duplicates, run, **options)
         labels, is_core = _run_engine(bound, run)
     return Clustering(labels, is_core, bound.data, bound.recipe, bound.heaviness, run.stats())
 

@@ -8,7 +8,7 @@ is for arrays with one owner, who needs no such check.
 
 import threading
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -27,23 +27,22 @@ def appended(array: Array, more: Array) -> Array:
     """`np.concatenate`, without a copy if `array` is the longest live prefix of a shared buffer."""
     n = len(array) + len(more)
     dtype = np.result_type(array, more)
-    # For an array from `_hand_out`, `array.base` is the slice `buffer[:n]`, whose own base is the
-    # whole buffer. Any other array has no spare capacity.
-    buffer: Any = array.base.base if isinstance(array.base, _SharedBuffer) else ()
-    if n < len(buffer) and dtype == buffer.dtype:
+    buffer = _buffer_of(array)
+    if buffer is not None and n < len(buffer) and dtype == buffer.dtype:
         with buffer.lock:
             buffer.prefixes = [prefix for prefix in buffer.prefixes if prefix() is not None]
             if buffer.prefixes[-1]() is array:
                 return _hand_out(buffer, n, more)
-    buffer = _reallocated(array, n, dtype, _SharedBuffer)
-    buffer.prefixes = []
-    buffer.lock = threading.Lock()
-    return _hand_out(buffer, n, more)
+    larger = _reallocated(array, n, dtype, _SharedBuffer)
+    larger.prefixes = []
+    larger.lock = threading.Lock()
+    return _hand_out(larger, n, more)
 
 
 def with_capacity(array: Array) -> Array:
     """The same values in a shared buffer, so that a later `appended` need not copy them."""
-    return array if isinstance(array.base, _SharedBuffer) else appended(array, array[:0])
+    no_rows = array[:0]
+    return appended(array, no_rows) if _buffer_of(array) is None else array
 
 
 class Columns:
@@ -89,6 +88,12 @@ class Columns:
         grown.n = n
         grown._buffers = buffers
         return grown
+
+
+def _buffer_of(array: Array) -> _SharedBuffer | None:
+    """The buffer of which `_hand_out` has made this array a prefix, or None for any other array."""
+    prefix = array.base  # This is the slice `buffer[:n]`, whose own base is the whole buffer.
+    return cast(_SharedBuffer, prefix.base) if isinstance(prefix, _SharedBuffer) else None
 
 
 def _reallocated(array: Array, n: int, dtype: np.dtype[Any], kind: type[Array]) -> Any:

@@ -56,7 +56,8 @@ class Pairs(NamedTuple):
     @classmethod
     def concatenate(cls, blocks: Iterable["Pairs"]) -> "Pairs":
         """These blocks as one. It has distances only if they all do."""
-        p, q, distances = zip(cls.around(0, [], []), *blocks, strict=True)
+        empty = cls.around(0, [], [])  # NumPy needs one block at least.
+        p, q, distances = zip(empty, *blocks, strict=True)
         known = all(distance is not None for distance in distances)
         return cls(
             np.concatenate(p), np.concatenate(q), np.concatenate(distances) if known else None
@@ -215,7 +216,7 @@ class PairBuffer:
             self.blocks = self._compact([*self.blocks, pairs])
             self.size = sum(block.size for block in self.blocks)
             # A buffer that stays nearly full would be compacted again at every block.
-            if 4 * self.size <= 3 * self._capacity:
+            if self.size <= 0.75 * self._capacity:
                 return True
         self.overflowed = True
         if not self._keep_partial:

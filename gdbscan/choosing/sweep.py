@@ -7,7 +7,7 @@ A similarity s is swept as the radius 1 - s.
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -123,37 +123,28 @@ def sweep(
                 "weight= goes with similarities=. For radii, pass metric=gd.metric(name, "
                 "weight=...); for the weights of the objects, weights=."
             )
-        parameter = "eps"
-        values = radii = _read_values(radii, "radii", "A radius", [1, 2, 3])
-        widest: Neighborhood = Ball(radii[-1], metric, index=index)
-        default_min_samples = 5
+        axis = _radius_axis(radii, metric, index)
     else:
         if not (radii is None and metric is None and key is None and index == "auto"):
             raise ValueError(
                 "similarities= sweeps SCAN over the edges of a graph. Leave out the radii, metric, "
                 "key and index, and pass min_samples by name."
             )
-        parameter = "similarity"
-        values = _read_values(similarities, "similarities", "A similarity", [0.3, 0.5, 0.7])
-        if values[-1] > 1:
-            raise ValueError(f"A similarity must be between 0 and 1, not {values[-1]}.")
-        radii = 1 - values[::-1]
-        widest = registry.lookup("neighborhood", "structural")(values[0], weight=weight)
-        default_min_samples = 3
+        axis = _similarity_axis(similarities, weight)
     if dbcv and not (by is None and where is None and similarities is None):
         raise ValueError(
             "DBCV needs a distance for every pair, and groups, where= and similarities leave some "
             "with none. Leave it out, or score by known labels."
         )
     with Run(n_jobs, progress) as run:
-        predicate = core_or_count(core, min_samples, default_min_samples, weights)
-        bound = bind(data, widest, predicate, key, by, weights, duplicates, run, where=where)
+        predicate = core_or_count(core, min_samples, axis.default_min_samples, weights)
+        bound = bind(data, axis.widest, predicate, key, by, weights, duplicates, run, where=where)
         data = bound.data
         balls = bound.recipe.parts[0]
         assert isinstance(balls, Balls)
         known = None if truth is None else Truth(truth, data, noise)
         dim = dimension(data.select(key), metric) if dbcv else 0
-        exact_radii = np.array([balls.space.radius(eps) for eps in radii])
+        exact_radii = np.array([balls.space.radius(eps) for eps in axis.radii])
         rows = []
         for labels, _ in cluster_at_radii(exact_radii, bound, border, run):
             row = _summary(labels, known)
@@ -163,7 +154,33 @@ def sweep(
     if similarities is not None:
         rows.reverse()  # The highest similarity was the smallest radius.
     columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
-    return Sweep({parameter: values, **columns}, data.n, run.stats())
+    return Sweep({axis.name: axis.values, **columns}, data.n, run.stats())
+
+
+class _Axis(NamedTuple):
+    """What is swept."""
+
+    name: str
+    values: Floats
+    """The table's first column, in ascending order."""
+    radii: Floats
+    """The radii that those stand for, in ascending order too."""
+    widest: Neighborhood
+    """The neighbourhood of the largest radius."""
+    default_min_samples: int
+
+
+def _radius_axis(given: Any, metric: MetricOption, index: str | Index) -> _Axis:
+    radii = _read_values(given, "radii", "A radius", [1, 2, 3])
+    return _Axis("eps", radii, radii, Ball(radii[-1], metric, index=index), default_min_samples=5)
+
+
+def _similarity_axis(given: Any, weight: Any) -> _Axis:
+    values = _read_values(given, "similarities", "A similarity", [0.3, 0.5, 0.7])
+    if values[-1] > 1:
+        raise ValueError(f"A similarity must be between 0 and 1, not {values[-1]}.")
+    widest = registry.lookup("neighborhood", "structural")(values[0], weight=weight)
+    return _Axis("similarity", values, 1 - values[::-1], widest, default_min_samples=3)
 
 
 def _summary(labels: Rows, truth: Truth | None) -> dict[str, float]:

@@ -113,6 +113,8 @@ class PivotSearch(Search):
 
     threads = True
     finds_minimum_edges = True
+    _unindexed: Floats
+    """The coordinates of the rows from `n` on, as far as `scanner` has met them."""
 
     def __init__(self, space: Space, need: Need, run: Run) -> None:
         super().__init__(space)
@@ -207,8 +209,7 @@ class PivotSearch(Search):
         return self._filtered_scan
 
     def _forget_unindexed(self) -> None:
-        """Empty `_unindexed`, in which `scanner` keeps the coordinates of the rows from `n` on."""
-        self._unindexed: Floats = np.empty((0, len(self.pivots.rows)))
+        self._unindexed = np.empty((0, len(self.pivots.rows)))
 
     def _filtered_scan(self, rows: Rows, others: Rows, eps: float) -> Pairs:
         is_unindexed = rows >= self.n
