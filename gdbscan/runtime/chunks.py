@@ -18,7 +18,7 @@ _MAX_GROWTH = 16  # One quick chunk may be luck, so the next is at most this man
 _BUSY_SHARE = 0.8  # A chunk is busy if it spends more than this share of its time on a processor.
 
 
-class Chunk(Generic[T]):
+class TimedChunk(Generic[T]):
     """The items of `produce(rows)`, made one at a time by whichever thread asks, and timed."""
 
     def __init__(self, produce: Callable[[Rows], Iterable[T]], rows: Rows) -> None:
@@ -59,16 +59,16 @@ class ChunkDealer(Generic[T]):
         self.is_busy = False
         """Whether the last chunk spent most of its time on a processor, and not in waiting."""
 
-    def deal(self, parts: int = 1) -> Chunk[T]:
+    def deal(self, parts: int = 1) -> TimedChunk[T]:
         """The next chunk: at most about 1 / `parts` of what is left, so threads end together."""
         # The second term keeps the last chunks from dwindling to single rows.
         fair_size = self.rows_left // parts + len(self._rows) // (8 * parts) + 1
         size = min(self.size, self.rows_left, max(fair_size, self._shortest_size))
         start = len(self._rows) - self.rows_left
         self.rows_left -= size
-        return Chunk(self._produce, self._rows[start : start + size])
+        return TimedChunk(self._produce, self._rows[start : start + size])
 
-    def learn(self, ended: Chunk[T]) -> None:
+    def learn(self, ended: TimedChunk[T]) -> None:
         """Size the next chunks by the time that this one took."""
         self.is_busy = ended.processor_seconds > _BUSY_SHARE * ended.seconds
         rows_per_second = ended.size / (ended.seconds + 1e-9)

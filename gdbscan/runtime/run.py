@@ -21,7 +21,7 @@ from typing import Any, TypeVar
 from gdbscan.arrays import BLOCK, Rows
 from gdbscan.docstrings import documented
 from gdbscan.runtime import policy
-from gdbscan.runtime.chunks import Chunk, ChunkDealer
+from gdbscan.runtime.chunks import ChunkDealer, TimedChunk
 from gdbscan.runtime.progress import Progress, ProgressOption
 from gdbscan.runtime.threads import TaskGroup, blas_limit, check_n_jobs, thread_count
 
@@ -230,7 +230,7 @@ class Run:
         self, dealer: ChunkDealer[T], tasks: TaskGroup, at_once: int, parts: int
     ) -> Iterator[T]:
         """The results of all chunks that are left. So many, and one more, are under way at once."""
-        running: dict[Future[list[T]], Chunk[T]] = {}
+        running: dict[Future[list[T]], TimedChunk[T]] = {}
         while running or dealer.rows_left:
             while dealer.rows_left and len(running) <= at_once:
                 chunk = dealer.deal(parts)
@@ -243,7 +243,7 @@ class Run:
                 else:
                     self._finish(dealer, chunk)
 
-    def _finish(self, dealer: ChunkDealer[T], chunk: Chunk[T]) -> None:
+    def _finish(self, dealer: ChunkDealer[T], chunk: TimedChunk[T]) -> None:
         dealer.learn(chunk)
         self.progress.advance(chunk.size, self._step)
 
