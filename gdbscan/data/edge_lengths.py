@@ -9,6 +9,9 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
+AUTO = "auto"
+"""As a `weight`: the attribute that is named like a length, or the values of a matrix."""
+
 # These patterns are matched against a whole name.
 _UNIT = r"(?:kilo)?met(?:re|er)s|km|miles|feet"
 # Such as "length_m", "distance (km)" or "dist[ft]".

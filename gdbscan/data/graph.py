@@ -28,9 +28,6 @@ from gdbscan.runtime.jit import borrowing, kernel, tiered
 from gdbscan.runtime.policy import Tunable, is_small, prefers_kernel
 from gdbscan.runtime.run import SHORTEST_SLICE, Run
 
-AUTO = "auto"
-"""As a `weight`: the attribute that is named like a length, or the values of a matrix."""
-
 FEW_EDGES = Tunable(50_000)
 """Up to this many edges are always read by NumPy, and do not wait for the compiler."""
 

@@ -91,14 +91,17 @@ class Data:
             self.are_nodes = True
             self.values = self.graph.names
             self.n: int = len(self.values)
-            return
-        check_size(source)
-        if expects_graph and is_sparse(source):  # It is an adjacency matrix.
+        elif expects_graph and is_sparse(source):  # It is an adjacency matrix.
+            check_size(source)
             self.graph = source
             self.are_nodes = True
             self.n = source.shape[0]  # `values` lists the nodes only on demand.
-            return
+        else:
+            self._hold(source)
 
+    def _hold(self, source: Any) -> None:
+        """Take a snapshot of a collection of objects, or of a NetworkX graph's nodes."""
+        check_size(source)
         self.are_nodes = is_graph(source)
         self.graph = source if self.are_nodes else None
         self.index = frames.index_of(source)
@@ -251,7 +254,7 @@ class Data:
             self._check_weighs_nodes(spec)
         if callable(spec) or isinstance(spec, str | int | np.integer) or self.names_columns(spec):
             return self.select(spec).as_column()
-        if self.graph is not None:
+        if self.graph is not None:  # A dict may then have a value for each node.
             spec = by_node(name, spec, self._nodes())
         elif isinstance(spec, Mapping):
             raise TypeError(f"{name} is a mapping. To look each object up, pass its .get.")

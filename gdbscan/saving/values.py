@@ -26,8 +26,8 @@ from gdbscan.arrays import Array, boxed, offsets
 from gdbscan.data import Record, is_graph, is_sparse
 from gdbscan.data.graph import Graph
 from gdbscan.emptied import EmptiedSet, EmptiedString, EmptiedTokens
-from gdbscan.results.fields import array, expect, mapping, rows, sequence
-from gdbscan.saving import arrow_values, pandas_values, parameters, polars_values
+from gdbscan.results.fields import expect, rows, sequence
+from gdbscan.saving import arrow_values, graph_values, pandas_values, parameters, polars_values
 from gdbscan.saving.checked import MOST_COLLISIONS, Description, Foreign, hashable
 
 _PLAIN = {type(None), bool, int, str}
@@ -35,7 +35,6 @@ _PLAIN = {type(None), bool, int, str}
 _DTYPE = re.compile(r"[<|]([biufcMm]\d\d?(\[\w{1,8}\])?|[SU][1-9]\d{0,8})")
 _LARGEST_EXPONENT = 1000  # A decimal may be turned into an integer of this many digits.
 _MOST_AXES = 32
-_GRAPH_CLASSES = "Graph", "MultiGraph", "DiGraph", "MultiDiGraph"
 _COLLECTIONS: dict[type, str] = {tuple: "tuple", set: "set", frozenset: "frozenset"}
 _MAPPINGS: dict[type, str] = {
     dict: "dict",
@@ -135,11 +134,6 @@ def _padding(shape: Iterable[int]) -> int:
     return math.prod(length for length in shape if length)
 
 
-def _library(value: Any) -> str:
-    """The package that defines a value's class. Asking this imports no optional library."""
-    return type(value).__module__.partition(".")[0]
-
-
 def _are_plain(items: list[Any]) -> bool:
     """Whether JSON holds all of these as they are."""
     kinds = set(map(type, items))
@@ -175,13 +169,10 @@ def _encode(value: Any) -> Description:
         return "scalar", {"array": np.array(value)}
     if kind is np.ndarray:
         return _encode_compound_array(value)
-    if kind is Graph:
-        return "edges", {"matrix": _as_matrix(value)}
-    if is_graph(value):
-        return "graph", _graph_fields(value)
-    if is_sparse(value):
-        return _encode_sparse(value)
-    return _LIBRARY_ENCODERS.get(_library(value), parameters.encode)(value)
+    if kind is Graph or is_graph(value) or is_sparse(value):
+        return graph_values.encode(value)
+    library = kind.__module__.partition(".")[0]  # Asking this imports no optional library.
+    return _LIBRARY_ENCODERS.get(library, parameters.encode)(value)
 
 
 def _encode_compound_array(value: Array) -> Description:
@@ -195,43 +186,6 @@ def _encode_compound_array(value: Array) -> Description:
     if not value.size:
         raise Foreign(value)
     return "objects", {"items": value.ravel().tolist(), "shape": list(value.shape)}
-
-
-def _encode_sparse(value: Any) -> Description:
-    from scipy.sparse import spmatrix
-
-    if value.ndim != 2:
-        raise Foreign(value)
-    stored = value.tocoo()  # `tocsr` would add up repeated entries.
-    order = np.argsort(stored.row, kind="stable")
-    return "sparse", {
-        "indptr": offsets(np.bincount(stored.row, minlength=value.shape[0])),
-        "indices": stored.col[order],
-        "values": stored.data[order],
-        "width": int(value.shape[1]),
-        "legacy": isinstance(value, spmatrix),
-    }
-
-
-def _as_matrix(graph: Graph) -> Any:
-    from scipy.sparse import csr_array
-
-    lengths = np.ones(len(graph.heads)) if graph.lengths is None else graph.lengths
-    return csr_array((lengths, graph.heads, graph.indptr), shape=(graph.n, graph.n))
-
-
-def _graph_fields(graph: Any) -> dict[str, Any]:
-    if _library(graph) != "networkx" or type(graph).__name__ not in _GRAPH_CLASSES:
-        raise Foreign(graph)
-    positions = {node: position for position, node in enumerate(graph)}
-    edges = graph.edges(data=True, keys=True) if graph.is_multigraph() else graph.edges(data=True)
-    return {
-        "kind": type(graph).__name__,
-        "attributes": dict(graph.graph),
-        "nodes": list(graph),
-        "node_attributes": [dict(known) for _, known in graph.nodes(data=True)],
-        "edges": [[positions[u], positions[v], *rest] for u, v, *rest in edges],
-    }
 
 
 # Reading.
@@ -324,36 +278,6 @@ def _scalar(array: Array) -> Any:
     return array[()]
 
 
-def _graph(kind: str, attributes: Any, nodes: Any, node_attributes: Any, edges: Any) -> Any:
-    import networkx
-
-    expect(kind in _GRAPH_CLASSES, "a graph's kind")
-    graph = getattr(networkx, kind)()
-    graph.graph.update(mapping(attributes))
-    graph.add_nodes_from(zip(hashable(nodes), map(mapping, sequence(node_attributes)), strict=True))
-    edges = [(nodes[u], nodes[v], *key, mapping(known)) for u, v, *key, known in sequence(edges)]
-    if graph.is_multigraph():
-        hashable([(u, v, key) for u, v, key, _ in edges])
-    graph.add_edges_from(edges)
-    return graph
-
-
-def _sparse(indptr: Array, indices: Array, values: Array, width: int, legacy: bool) -> Any:
-    from scipy.sparse import csr_array, csr_matrix
-
-    count = len(array(values, "biufc", None))
-    indptr = rows(indptr, None, count + 1)
-    indices = rows(indices, count, width)
-    expect(indptr[0] == 0 and indptr[-1] == count and (np.diff(indptr) >= 0).all(), "a matrix")
-    kind = csr_matrix if legacy else csr_array
-    return kind((values, indices, indptr), shape=(len(indptr) - 1, width))
-
-
-def _edges(matrix: Any) -> Graph:
-    expect(matrix.shape[0] == matrix.shape[1] and matrix.dtype == float, "a graph")
-    return Graph(matrix.indptr.astype(np.intp), matrix.indices.astype(np.int32), matrix.data)
-
-
 _DECODERS: dict[str, Callable[..., Any]] = {
     "tuple": lambda items: tuple(sequence(items)),
     "collections": _collections,
@@ -375,9 +299,7 @@ _DECODERS: dict[str, Callable[..., Any]] = {
     "timedelta": lambda microseconds: datetime.timedelta(microseconds=microseconds),
     "scalar": _scalar,
     "objects": _objects,
-    "graph": _graph,
-    "sparse": _sparse,
-    "edges": _edges,
+    **graph_values.DECODERS,
     **pandas_values.DECODERS,
     **polars_values.DECODERS,
     **arrow_values.DECODERS,

@@ -520,8 +520,8 @@ def test_a_shuffle_in_two_stages(inject):
 
 
 def test_thin_halos_need_fewer_tasks():
-    points = np.random.default_rng(0).uniform(0, 100, (8000, 2))
-    assert in_parts(points, 0.5, 3, chunks=4)["tasks"] < in_parts(points, 4, 45, chunks=4)["tasks"]
+    points = np.random.default_rng(0).uniform(0, 100, (2400, 2))
+    assert in_parts(points, 0.9, 3, chunks=4)["tasks"] < in_parts(points, 7, 42, chunks=4)["tasks"]
 
 
 def test_collections_on_workers(client):

@@ -20,9 +20,8 @@ from gdbscan import errors
 from gdbscan.arrays import LARGEST, Array, Floats, Rows, boxed
 from gdbscan.checks import brief, is_missing
 from gdbscan.data import Record
-from gdbscan.data.edge_lengths import compound_length_names, cost_names, length_names
+from gdbscan.data.edge_lengths import AUTO, compound_length_names, cost_names, length_names
 from gdbscan.data.edge_list import EdgeList, as_records
-from gdbscan.data.graph import AUTO
 
 
 class Attributes(ABC):

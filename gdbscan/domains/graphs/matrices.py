@@ -14,8 +14,9 @@ from typing import Any
 import numpy as np
 
 from gdbscan.arrays import BLOCK, Array, Floats, Rows, run_starts
+from gdbscan.data.edge_lengths import AUTO
 from gdbscan.data.edge_list import EdgeList
-from gdbscan.data.graph import AUTO, Graph, takes_kernels
+from gdbscan.data.graph import Graph, takes_kernels
 from gdbscan.domains.graphs.attributes import Number, show_edge
 from gdbscan.pairs import Pairs
 from gdbscan.runtime.jit import borrowing, kernel

@@ -16,7 +16,8 @@ import numpy as np
 from gdbscan.arrays import Floats, Mask, Rows, sample, unpack
 from gdbscan.checks import brief
 from gdbscan.data import Data
-from gdbscan.data.graph import AUTO, Graph
+from gdbscan.data.edge_lengths import AUTO
+from gdbscan.data.graph import Graph
 from gdbscan.domains.graphs import dijkstra
 from gdbscan.domains.graphs.dijkstra import Limits, Quota
 from gdbscan.domains.graphs.nodes import NodeMeasure, NodeSpace
