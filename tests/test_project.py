@@ -22,7 +22,7 @@ ORDER = """
     protocols text engine domains registry spaces indexes
     domains.vectors domains.strings domains.sets domains.names domains.whole_graphs
     predicates domains.records domains.graphs results
-    distributed.workers distributed.clients distributed.spaces distributed.pool binding distributed
+    distributed.clients distributed.workers distributed.spaces distributed.pool binding distributed
     lookup hierarchy choosing api scan deduplication
     variants incremental saving plot testing sklearn __init__
     review cli.terminal cli.tables cli.calls cli.objects cli.options cli.methods cli.request

@@ -55,7 +55,7 @@ def employing(executor: Any, run: Run) -> Iterator[None]:
         logging.getLogger("gdbscan").warning("executor= was given no work: %s.", reason)
 
 
-class _Request(NamedTuple):
+class _QueuedCall(NamedTuple):
     """A call on `size` items that waits for a task."""
 
     remote: "RemoteObject"
@@ -91,7 +91,7 @@ class Pool:
         # Each slot has two dispatchers, so that its next task is waiting when one ends.
         self._dispatchers = ThreadPoolExecutor(min(2 * self.slots, _MOST_THREADS), "gdbscan")
         self._lock = threading.Lock()
-        self._queue: collections.deque[_Request] = collections.deque()
+        self._queue: collections.deque[_QueuedCall] = collections.deque()
         self._running: set[Future[Any]] = set()
 
     @property
@@ -130,7 +130,7 @@ class Pool:
             self._cleanup.callback(workers.unregister, self._client, broadcast.name)
         self._cleanup.callback(workers.evict, broadcast.name)  # The workers may be our threads.
 
-    def enqueue(self, requests: list[_Request]) -> None:
+    def enqueue(self, requests: list[_QueuedCall]) -> None:
         with self._lock:
             if self._closed:
                 raise CancelledError
@@ -170,11 +170,11 @@ class Pool:
             for request in batch:
                 request.result.set_exception(error)
 
-    def _next_batch(self) -> list[_Request]:
+    def _next_batch(self) -> list[_QueuedCall]:
         """Take one slot's fair share of the queue, up to about the length of a task."""
         if 0 < sum(request.seconds for request in self._queue.copy()) < _TASK_SECONDS / 2:
             time.sleep(_LINGER_SECONDS)
-        batch: list[_Request] = []
+        batch: list[_QueuedCall] = []
         with self._lock:
             fair_share = sum(request.seconds for request in self._queue) / self.slots
             seconds_left = min(max(fair_share, _TASK_SECONDS / 5), _TASK_SECONDS)
@@ -263,7 +263,7 @@ class RemoteObject:
                 call = workers.MethodCall(
                     self.broadcast.name, method, arguments(slice(first, stop))
                 )
-                requests.append(_Request(self, call, stop - first, seconds, Future()))
+                requests.append(_QueuedCall(self, call, stop - first, seconds, Future()))
             self._pool.enqueue(requests)
             results += [clients.awaited(request.result) for request in requests]
             start += count

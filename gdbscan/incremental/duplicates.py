@@ -55,7 +55,7 @@ class Contents(NamedTuple):
         np.add.at(self.objects, at, 1)
 
 
-class Placement(NamedTuple):
+class Matches(NamedTuple):
     """Where some new objects go."""
 
     points: Rows
@@ -73,18 +73,18 @@ class Matcher:
         # An `opaque` metric is a user's function, which may put equal keys apart.
         self._asks_metric = not (once and space.opaque)
 
-    def place_all(self, objects: ObjectTable, space: Space) -> Placement:
+    def place_all(self, objects: ObjectTable, space: Space) -> Matches:
         """Points for all objects. The space has a row for each."""
         rows = np.arange(space.n)
         if not self._shares_points or space.n == 1:
-            return Placement(rows, rows)
+            return Matches(rows, rows)
         first = self._twins(space, rows)
         firsts, sets = Duplicates.of(_first_equal_key(objects, rows) if first is None else first)
-        return Placement(sets, firsts)
+        return Matches(sets, firsts)
 
     def place_new(
         self, objects: ObjectTable, oldest: Rows, balls: CachedBalls, run: Run
-    ) -> Placement:
+    ) -> Matches:
         """Points for the last objects of the table.
 
         `oldest` has an object of each old point. The balls have a row for each old point, and then
@@ -94,7 +94,7 @@ class Matcher:
         new = np.arange(len(oldest), balls.space.n)
         old = _possibly_equal(balls, new, run) if self._shares_points else _NO_ROWS
         if not self._shares_points or len(old) + len(new) == 1:
-            return Placement(new, np.arange(len(new)))
+            return Matches(new, np.arange(len(new)))
         compared = np.append(old, new)
         first = self._twins(balls.space, compared)
         if first is None:
@@ -103,7 +103,7 @@ class Matcher:
         # The old points stay distinct, so each is the first of a set of equal ones.
         firsts, sets = Duplicates.of(np.append(np.arange(len(old)), first[len(old) :]))
         # The sets are in the order of their first rows, so each has the point at its own position.
-        return Placement(compared[sets[len(old) :]], firsts[len(old) :] - len(old))
+        return Matches(compared[sets[len(old) :]], firsts[len(old) :] - len(old))
 
     def _twins(self, space: Space, points: Rows) -> Rows | None:
         """For each point the position of the first equal one, or None if the keys must tell."""
