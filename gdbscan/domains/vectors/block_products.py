@@ -81,7 +81,7 @@ class Proposals(NamedTuple):
         return ~(self.lower > limits[self.i])
 
 
-class _Scratch(NamedTuple):
+class _PanelState(NamedTuple):
     """What the kernel notes about the current panel."""
 
     active: Rows
@@ -109,7 +109,7 @@ def propose(
     """For each call of the kernel: how many more of the chosen panels are done, and their pairs."""
     n_queries = len(queries.limits)
     padded = n_queries + _TILE_HEIGHT  # The last tile may reach past the last query.
-    scratch = _Scratch(
+    scratch = _PanelState(
         active=np.zeros(padded, np.intp),
         products=aligned_empty((padded, LANES), np.int32),
         wanted=np.empty(n_queries, np.intp),
@@ -130,7 +130,7 @@ def _scan_panels(
     chosen: Rows,
     queries: SketchQueries,
     filtering: SketchFilter,
-    scratch: _Scratch,
+    scratch: _PanelState,
     found: Proposals,
 ) -> tuple[int, int]:
     """Write the pairs of the first few chosen panels. Return the numbers of panels and of pairs."""
@@ -161,7 +161,11 @@ def _scan_panels(
 
 @inlined
 def _activate(
-    panels: Panels, panel: int, queries: SketchQueries, filtering: SketchFilter, scratch: _Scratch
+    panels: Panels,
+    panel: int,
+    queries: SketchQueries,
+    filtering: SketchFilter,
+    scratch: _PanelState,
 ) -> int:
     """List the queries that need this panel in `scratch`, and return how many they are."""
     separation, home, labels, own_labels = filtering
@@ -183,7 +187,7 @@ def _write_pairs(
     panels: Panels,
     panel: int,
     queries: SketchQueries,
-    scratch: _Scratch,
+    scratch: _PanelState,
     i: int,
     found: Proposals,
     size: int,
@@ -266,7 +270,7 @@ def _write_squares(
     code: Code, panels: Any, panel: Any, queries: Any, query: Any, scratch: Any, i: Any
 ) -> None:
     """Fill in `scratch.squares` from the finished products of the i-th active query."""
-    panels, queries, scratch = Panels(*panels), SketchQueries(*queries), _Scratch(*scratch)
+    panels, queries, scratch = Panels(*panels), SketchQueries(*queries), _PanelState(*scratch)
     last_stage = code.ir.sub(code.size(panels.stage_ends, 0), panel.type(1))
     products = code.load(scratch.products, i, 0)
     squares = _squares(

@@ -1,8 +1,9 @@
-"""The compiled indexes for dense rows, and what each expects to cost.
+"""The indexes for dense rows, and what each expects to cost.
 
 "kdtree" and "grid" build one kind of tree in two ways. "blocks" multiplies *sketches*, which are
-16-bit copies of the rows, and measures only the pairs that these cannot rule out. The searches
-import numba, so they are loaded on first use.
+16-bit copies of the rows, and measures only the pairs that these cannot rule out. Their searches
+import numba, so they are loaded on first use. "ckdtree" is SciPy's tree, for jobs that are too
+short to wait for the compiler.
 
 A space turns its rows into points, whose *sum* is `sum(abs(x - y) ** power)`. Sums are *exact* if
 they alone give the distances. Otherwise a search only proposes pairs for the space to measure.
@@ -13,6 +14,7 @@ The other numbers in the estimates are counts of operations, fitted to `benchmar
 """
 
 import math
+import sys
 from abc import abstractmethod
 from typing import NamedTuple
 
@@ -20,6 +22,7 @@ import numpy as np
 
 from gdbscan.arrays import ranges, sample, sample_pairs
 from gdbscan.domains.vectors.refined import Approximation, RefinedSearch
+from gdbscan.domains.vectors.scipy_tree import SPARE_NEIGHBORS, is_measured_alike, scipy_search
 from gdbscan.domains.vectors.sketch import relative_error
 from gdbscan.domains.vectors.space import NEEDS_DENSE_ROWS, NEEDS_OPEN_SPACE, Vectors, dense_rows
 from gdbscan.domains.vectors.tree import Tree, build_tree
@@ -27,7 +30,7 @@ from gdbscan.domains.vectors.z_order import sort_by_cell
 from gdbscan.protocols.indexes import Index, Need, Search
 from gdbscan.protocols.spaces import Space
 from gdbscan.protocols.views import HammingView
-from gdbscan.runtime import rates
+from gdbscan.runtime import policy, rates
 from gdbscan.runtime.run import Run
 
 _FEW_AXES = 10  # With no more than these, a tree wins on any data.
@@ -36,10 +39,12 @@ _SLOW_CELLS = 10**6  # Under a fractional power, one leaf takes about a second a
 _PROBE_SHARE = 0.2  # A probe may wait for the compiler for this share of the time that is at stake.
 _FEW_ROWS = 1000  # With no more than these, a look at the data costs more than it saves.
 _NEARBY_ROWS = 150  # The rows of the nearest few leaves, which any search measures.
+_SAMPLED_ROWS = 32  # The balls of so many rows give an estimate of the number of pairs.
+_SAMPLED_COLUMNS = 50_000  # They are searched among at most so many rows.
 
 
 class _Compiled(Index):
-    """What these indexes share. They serve inexact sums through a `RefinedSearch`."""
+    """What the compiled indexes share. They serve inexact sums through a `RefinedSearch`."""
 
     compiled = True  # They need numba, so a small input avoids them.
     suits_any_radius = True  # A search that was built for a wide radius serves a narrow one.
@@ -149,6 +154,53 @@ class Blocks(_Compiled):
         from gdbscan.domains.vectors.block_search import BlockSearch
 
         return BlockSearch(space, run)
+
+
+class SciPyTree(Index):
+    """SciPy's `cKDTree`. It is slower than the compiled trees, but needs no compiler."""
+
+    suits_any_radius = True  # The tree does not depend on the radius.
+
+    def refusal(self, space: Space, need: Need) -> str | None:
+        vectors = space.view(Vectors)
+        if vectors is None or vectors.power == 0:
+            return NEEDS_DENSE_ROWS
+        return NEEDS_OPEN_SPACE if vectors.is_periodic else None
+
+    def startup(self, space: Space, need: Need) -> float:
+        """The seconds of waiting to import SciPy, less those already lost by avoiding waits."""
+        if "scipy.spatial" in sys.modules:
+            return 0.0
+        return policy.current().warm_up.unpaid(rates.LIBRARY_IMPORT)
+
+    def cost(self, space: Space, need: Need) -> float:
+        vectors = dense_rows(space)
+        n, d = vectors.n, vectors.d
+        # The leaves that a search visits multiply with each axis, until it visits them all.
+        candidates = min(n, 30 * 1.6 ** min(d, 50))
+        if not need.k:
+            per_row = (1500 + candidates * (4 + d)) * rates.OPERATION
+            # A compiled tree that is ready wins anyway, so a look at the data would be a waste.
+            may_win = all(tree.startup(space, need) for tree in (Grid(), KDTree()))
+            degree = _mean_degree(vectors, need.eps) if may_win else 0
+            return n * (per_row + degree * 1.5 * rates.PAIR)
+        if not is_measured_alike(vectors):  # Brute force would do the work.
+            return n**2 * space.cost
+        # As in the other indexes, this is the cost of one of a hierarchy's passes.
+        listing = 40 * (need.k + SPARE_NEIGHBORS) + candidates * (0.3 + d / 18)
+        # A few rows start a component that outgrows its lists, and looks at all rows.
+        across = n * d / 400
+        return n * (listing + across) * rates.OPERATION
+
+    def build(self, space: Space, need: Need, run: Run) -> Search:
+        return scipy_search(dense_rows(space))
+
+
+def _mean_degree(space: Vectors, eps: float) -> float:
+    """About how many neighbours a row has."""
+    rows = sample(space.n, min(_SAMPLED_ROWS, space.n // 100 + 1))
+    columns = np.arange(0, space.n, space.n // _SAMPLED_COLUMNS + 1)
+    return space.within(rows, columns, eps).size / len(rows) * space.n / len(columns)
 
 
 def _tree_search(space: Vectors, tree: Tree) -> Search:

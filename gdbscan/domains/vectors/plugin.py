@@ -3,9 +3,8 @@
 import math
 
 from gdbscan.domains.vectors import days, hamming, metrics, scipy_metrics, whitened
-from gdbscan.domains.vectors.indexes import Blocks, Grid, KDTree
+from gdbscan.domains.vectors.indexes import Blocks, Grid, KDTree, SciPyTree
 from gdbscan.domains.vectors.inverted import Inverted
-from gdbscan.domains.vectors.scipy_tree import SciPyTree
 from gdbscan.protocols.hooks import hookimpl
 from gdbscan.protocols.indexes import Index
 from gdbscan.protocols.spaces import Measure

@@ -1,4 +1,4 @@
-"""The index "ckdtree": SciPy's k-d tree, for jobs that are too short to wait for the compiler.
+"""The searches of the index "ckdtree", in SciPy's k-d tree. They need no compiler.
 
 SciPy rounds in its own way, so its tree only proposes pairs, at a slightly wider radius. The
 space's reference distance decides.
@@ -13,79 +13,35 @@ their distance grows with it. A *length* is SciPy's Minkowski distance between t
 
 import itertools
 import math
-import sys
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import BLOCK, LARGEST, Array, Floats, Rows, ranks, run_starts, sample
-from gdbscan.domains.vectors.indexes import Grid, KDTree
-from gdbscan.domains.vectors.space import NEEDS_DENSE_ROWS, NEEDS_OPEN_SPACE, Vectors, dense_rows
+from gdbscan.arrays import BLOCK, LARGEST, Array, Floats, Rows, ranks, run_starts
+from gdbscan.domains.vectors.space import Vectors, dense_rows
 from gdbscan.domains.vectors.sums import SUM_MARGIN, UNDERFLOW_MARGIN
 from gdbscan.indexes.brute import BruteSearch
 from gdbscan.pairs import Pairs
-from gdbscan.protocols.indexes import AnyForest, Forest, Index, Need, Search
+from gdbscan.protocols.indexes import AnyForest, Forest, Search
 from gdbscan.protocols.predicates import Joined
 from gdbscan.protocols.spaces import Space
-from gdbscan.runtime import policy, rates
+from gdbscan.runtime import policy
 from gdbscan.runtime.run import Run
 from gdbscan.runtime.threads import blas_limit
 
 _CLIP = 1e140  # SciPy refuses sums that overflow. Clipping the points lengthens no gap.
 _TINY_GAP = UNDERFLOW_MARGIN**0.5  # The square of a smaller gap may underflow.
-_SPARE_NEIGHBORS = 8  # A list has so many more rows than a core needs, for Borůvka's algorithm.
+SPARE_NEIGHBORS = 8  # A list has so many more rows than a core needs, for Borůvka's algorithm.
 _LONGEST_LIST = 64  # Longer lists of all rows are not kept.
 _BLOCK_ROWS = 1024  # So many rows search for their balls together, unless these are too large.
 _GROUP = 256  # So many rows of a component look for other components together.
 _FIRST_CANDIDATES = 256  # A group first meets so many of the rows that are nearest to it.
-_SAMPLED_ROWS = 32  # The balls of so many rows give an estimate of the number of pairs.
-_SAMPLED_COLUMNS = 50_000  # They are searched among at most so many rows.
-
-
-class SciPyTree(Index):
-    """SciPy's `cKDTree`. It is slower than the compiled trees, but needs no compiler."""
-
-    suits_any_radius = True  # The tree does not depend on the radius.
-
-    def refusal(self, space: Space, need: Need) -> str | None:
-        vectors = space.view(Vectors)
-        if vectors is None or vectors.power == 0:
-            return NEEDS_DENSE_ROWS
-        return NEEDS_OPEN_SPACE if vectors.is_periodic else None
-
-    def startup(self, space: Space, need: Need) -> float:
-        """The seconds of waiting to import SciPy, less those already lost by avoiding waits."""
-        if "scipy.spatial" in sys.modules:
-            return 0.0
-        return policy.current().warm_up.unpaid(rates.LIBRARY_IMPORT)
-
-    def cost(self, space: Space, need: Need) -> float:
-        vectors = dense_rows(space)
-        n, d = vectors.n, vectors.d
-        # The leaves that a search visits multiply with each axis, until it visits them all.
-        candidates = min(n, 30 * 1.6 ** min(d, 50))
-        if not need.k:
-            per_row = (1500 + candidates * (4 + d)) * rates.OPERATION
-            # A compiled tree that is ready wins anyway, so a look at the data would be a waste.
-            may_win = all(tree.startup(space, need) for tree in (Grid(), KDTree()))
-            degree = _mean_degree(vectors, need.eps) if may_win else 0
-            return n * (per_row + degree * 1.5 * rates.PAIR)
-        if not _is_measured_alike(vectors):  # Brute force would do the work.
-            return n**2 * space.cost
-        # As in the other indexes, this is the cost of one of a hierarchy's passes.
-        listing = 40 * (need.k + _SPARE_NEIGHBORS) + candidates * (0.3 + d / 18)
-        # A few rows start a component that outgrows its lists, and looks at all rows.
-        across = n * d / 400
-        return n * (listing + across) * rates.OPERATION
-
-    def build(self, space: Space, need: Need, run: Run) -> Search:
-        return scipy_search(dense_rows(space))
 
 
 def scipy_search(space: Vectors) -> Search:
     """The search that answers the most questions for this space."""
-    if _is_measured_alike(space):
+    if is_measured_alike(space):
         return SciPySearch(space, space.power)
     return _SciPyBalls(space, math.inf)  # Under any metric, a neighbour is near along each axis.
 
@@ -193,9 +149,9 @@ class SciPySearch(_SciPyBalls):
 
         It keeps the lists of neighbours for `minimum_edges`.
         """
-        if k + _SPARE_NEIGHBORS > _LONGEST_LIST:
+        if k + SPARE_NEIGHBORS > _LONGEST_LIST:
             return None
-        lists = self._lists = self._all_lists(k + _SPARE_NEIGHBORS, eps, run)
+        lists = self._lists = self._all_lists(k + SPARE_NEIGHBORS, eps, run)
         radii = _kth_smallest(lists.distances, k)
         # Where an unlisted row could be as near as the k-th, `nearest` settles the distance.
         in_doubt = np.flatnonzero(np.minimum(radii, eps) >= lists.reach)
@@ -215,7 +171,7 @@ class SciPySearch(_SciPyBalls):
         light as the best of its component so far.
         """
         if self._lists is None:
-            self._lists = self._all_lists(2 * _SPARE_NEIGHBORS, math.inf, run)
+            self._lists = self._all_lists(2 * SPARE_NEIGHBORS, math.inf, run)
         listed = self._listed_edges(rows, self._lists, forest)
         yield listed
         groups = self._groups(_rows_beyond_lists(rows, self._lists, listed, forest), forest)
@@ -251,7 +207,7 @@ class SciPySearch(_SciPyBalls):
 
     def extended(self, space: Space) -> Search:
         """A copy that takes new rows as queries. It scans if SciPy would measure them wrongly."""
-        if not _is_measured_alike(dense_rows(space)):
+        if not is_measured_alike(dense_rows(space)):
             return BruteSearch(self.space).over(space)
         return self.over(space)
 
@@ -343,7 +299,7 @@ class SciPySearch(_SciPyBalls):
     # SciPy's lengths and the space's distances.
 
     def _for_scipy(self, points: Floats) -> Floats:
-        return points  # `_is_measured_alike` has checked their range.
+        return points  # `is_measured_alike` has checked their range.
 
     def _radius(self, eps: float) -> float:
         if self.space.norm.rescales:  # Such a norm converts eps to a length itself.
@@ -398,7 +354,7 @@ def _kd_tree(points: Floats) -> Any:
     return cKDTree(points, 16 if points.shape[1] <= 3 else 48, balanced_tree=False)
 
 
-def _is_measured_alike(space: Vectors) -> bool:
+def is_measured_alike(space: Vectors) -> bool:
     """Whether SciPy's length of a gap gives the space's sum, but for a small relative error."""
     if space.power not in (1, 2, math.inf) or not space.is_exact:
         return False
@@ -410,10 +366,3 @@ def _kth_smallest(lines: Array, k: int) -> Floats:
     if k > lines.shape[1]:
         return np.full(len(lines), np.inf)
     return np.sort(lines, axis=1)[:, k - 1].copy()
-
-
-def _mean_degree(space: Vectors, eps: float) -> float:
-    """About how many neighbours a row has."""
-    rows = sample(space.n, min(_SAMPLED_ROWS, space.n // 100 + 1))
-    columns = np.arange(0, space.n, space.n // _SAMPLED_COLUMNS + 1)
-    return space.within(rows, columns, eps).size / len(rows) * space.n / len(columns)
