@@ -257,16 +257,20 @@ def _scan(
     `words` has the rows, and `distances[m]` is the least distance of rows with m mismatches.
     """
     heap, query, rest = scratch
-    found = work = limit = 0
+    found = work = 0
+    limit = 0  # The most mismatches within the radius. Most queries can keep the last one's.
     for i in range(len(request.queries)):
         start_query(request, i, heap)
+        while limit + 1 < len(distances) and distances[limit + 1] <= heap[0]:
+            limit += 1
         first = found
         for mask in range(len(tables.masks)):
             p, start, stop = _look_up(request, i, words, tables, mask, query)
             work += (stop - start + _CHUNK) * len(query)
             for chunk in range(start, stop, _CHUNK):
-                limit = _most_mismatches(distances, heap[0], limit)
-                passed = _screen(tables, mask, chunk, min(_CHUNK, stop - chunk), query, limit, rest)
+                while limit > 0 and distances[limit] > heap[0]:  # The radius has shrunk.
+                    limit -= 1
+                passed = _screen(tables, mask, chunk, stop, query, limit, rest)
                 while passed:
                     k = trailing_zeros(passed)
                     passed &= passed - np.uint64(1)
@@ -274,9 +278,8 @@ def _scan(
                     work += _WORK_PER_PAIR
                     # A pair may be equal under several masks, and is reported under the first.
                     if _first_equal_mask(tables, mask, at, query) == mask:
-                        count = rest[k] + _mismatches(
-                            tables.words[mask, 0, at] ^ query[0], tables.tops
-                        )
+                        difference = tables.words[mask, 0, at] ^ query[0]
+                        count = rest[k] + _mismatches(difference, tables.tops)
                         q = tables.rows[mask, at]
                         found = offer(request, heap, p, q, distances[count], out, found)
         found = finish_query(request, heap, out, first, found)
@@ -307,32 +310,23 @@ def _look_up(
 
 
 @borrowing
-def _most_mismatches(distances: Floats, radius: float, guess: int) -> int:
-    """The most mismatches within the radius. The guess is usually right."""
-    while guess + 1 < len(distances) and distances[guess + 1] <= radius:
-        guess += 1
-    while guess > 0 and distances[guess] > radius:
-        guess -= 1
-    return guess
-
-
-@borrowing
 def _screen(
-    tables: _Tables, mask: int, start: int, size: int, query: Array, limit: int, rest: Rows
+    tables: _Tables, mask: int, start: int, stop: int, query: Array, limit: int, rest: Rows
 ) -> np.uint64:
-    """A bit for each of so many places whose row has at most `limit` mismatches. It fills `rest`.
+    """A bit for each of a range's first 64 rows that has at most `limit` mismatches. Fills `rest`.
 
     With no branch, and with unsigned indices, the loops over the rows vectorize.
     """
-    words, tops, base = tables.words, tables.tops, np.uint64(start)
+    words, tops = tables.words, tables.tops
+    base, size = np.uint64(start), np.uint64(min(_CHUNK, stop - start))
     for w in range(1, len(query)):
         word = query[w]
-        for k in range(np.uint64(size)):
-            so_far = rest[k] if w > 1 else 0
-            rest[k] = so_far + _mismatches(words[mask, w, base + k] ^ word, tops)
+        for k in range(size):
+            more = _mismatches(words[mask, w, base + k] ^ word, tops)
+            rest[k] = more + (rest[k] if w > 1 else 0)
     passed = np.uint64(0)
     word = query[0]
-    for k in range(np.uint64(size)):
+    for k in range(size):
         count = rest[k] + _mismatches(words[mask, 0, base + k] ^ word, tops)
         passed |= np.uint64(count <= limit) << k
     return passed

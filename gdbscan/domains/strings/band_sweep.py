@@ -25,6 +25,7 @@ from gdbscan.domains.strings.band_blocks import (
 from gdbscan.domains.strings.band_table import (
     SLICES_PER_CELL,
     Comparison,
+    Counts,
     count_edits,
     count_mismatches,
     filled,
@@ -118,6 +119,7 @@ def _sweep(
     indels: bool | None,
     mismatches: bool | None,
 ) -> tuple[int, int]:
+    """`sweep`. Of the last three, that for the scorer's kind of step is True, and the rest None."""
     heap, counter, column, block_labels, failed_limits, failed_prefixes = scratch
     labels = request.labels  # If there are any, a query skips the rows with its own label.
     if len(labels):
@@ -145,53 +147,28 @@ def _sweep(
                 break
             if len(labels) and block_labels[block] == labels[query.row]:
                 continue
-            start, height, pad = blocks.starts[block], blocks.heights[block], blocks.pads[block]
-            limit = _limit(steps, heap[0], query.length, height)
+            limit = _limit(steps, heap[0], query.length, blocks.heights[block])
             if limit <= failed_limits[block]:
                 continue
 
-            work += 10 + query.length * (min(limit, height) + 1) // 2  # Half the band is filled.
-            first_lane = query.first_wanted - blocks.first_ids[block]
-            alive = _lanes(
-                counter, first_lane, blocks.first_ids[block + 1] - blocks.first_ids[block]
-            )
-            task = Comparison(
-                blocks.table,
-                blocks.offsets,
-                block,
-                start,
-                height,
-                pad,
-                text.symbols,
-                text.starts[i],
-                query.length,
-                limit,
-            )
-            if start == blocks.starts[block + 1]:  # With no slices, only the lengths give a bound.
-                digits = prefix = 0
+            task = _comparison(blocks, block, text, i, limit)
+            work += 10 + query.length * (min(limit, task.height) + 1) // 2  # This is half the band.
+            first_id, stop_id = blocks.first_ids[block], blocks.first_ids[block + 1]
+            wanted = _lanes(counter, query.first_wanted - first_id, stop_id - first_id)
+            if task.start == blocks.starts[block + 1]:  # It has no slices, so no step is counted.
+                counts = Counts(wanted, 0, 0)
             elif mismatches is not None:
-                alive, digits, prefix = count_mismatches(task, alive, counter)
+                counts = count_mismatches(task, wanted, counter)
             else:
-                alive, digits, prefix = count_edits(task, alive, counter, column, swaps, indels)
+                counts = count_edits(task, wanted, counter, column, swaps, indels)
 
-            if not is_empty(alive):
+            if not is_empty(counts.alive):
                 found, offered = _report(
-                    request,
-                    steps,
-                    blocks,
-                    query,
-                    block,
-                    limit,
-                    alive,
-                    digits,
-                    counter,
-                    heap,
-                    out,
-                    found,
+                    request, steps, blocks, query, task, counts, scratch, out, found
                 )
                 work += _WORK_PER_PAIR * offered
-            elif first_lane <= 0:  # Only a test of all its strings rules the block out.
-                failed_limits[block], failed_prefixes[block] = limit, prefix
+            elif query.first_wanted <= first_id:  # Only a test of all its strings rules it out.
+                failed_limits[block], failed_prefixes[block] = limit, counts.prefix
 
         found = finish_query(request, heap, out, first, found)
         if found >= request.capacity or work >= MAX_WORK:
@@ -205,6 +182,15 @@ def _query_at(request: Scan, text: Letters, row_of_id: Rows, i: int) -> _Query:
     if request.later_only:  # The query comes as an id, and only higher ids are wanted.
         return _Query(row_of_id[asking], text.lengths[i], text.homes[i], asking + 1)
     return _Query(asking, text.lengths[i], text.homes[i], 0)
+
+
+@borrowing
+def _comparison(blocks: StringBlocks, block: int, text: Letters, i: int, limit: int) -> Comparison:
+    start, height, pad = blocks.starts[block], blocks.heights[block], blocks.pads[block]
+    symbols, at, length = text.symbols, text.starts[i], text.lengths[i]
+    return Comparison(
+        blocks.table, blocks.offsets, block, start, height, pad, symbols, at, length, limit
+    )
 
 
 @borrowing
@@ -244,12 +230,9 @@ def _report(
     steps: _Steps,
     blocks: StringBlocks,
     query: _Query,
-    block: int,
-    limit: int,
-    alive: Any,
-    digits: int,
-    counter: Array,
-    heap: Floats,
+    task: Comparison,
+    counts: Counts,
+    scratch: _Scratch,
     out: Pairs,
     found: int,
 ) -> tuple[int, int]:
@@ -257,12 +240,12 @@ def _report(
 
     Those with the fewest steps go first, and may shrink the radius so that the rest are not read.
     """
+    heap, counter = scratch.heap, scratch.counter
+    block, alive, digits = task.block, counts.alive, counts.digits
     offered = 0
     taken = _gap(blocks, block, query.length)
-    while not is_empty(alive) and taken <= _limit(
-        steps, heap[0], query.length, blocks.heights[block]
-    ):
-        nearest = with_spare(counter, digits, alive, limit - taken)
+    while not is_empty(alive) and taken <= _limit(steps, heap[0], query.length, task.height):
+        nearest = with_spare(counter, digits, alive, task.limit - taken)
         alive = alive & ~nearest
         if not is_empty(nearest):
             put(counter, digits, nearest)  # In this unused row, its words can be read one by one.

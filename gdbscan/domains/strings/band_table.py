@@ -49,8 +49,19 @@ class Comparison(NamedTuple):
     """The most steps between neighbours."""
 
 
+class Counts(NamedTuple):
+    """The outcome of a `Comparison`. The counts themselves are left in the `counter`."""
+
+    alive: Any
+    """The slice of the strings that are within the limit."""
+    digits: int
+    """How many slices of the counter are in use."""
+    prefix: int
+    """So many of the query's first characters suffice for this outcome."""
+
+
 @borrowing
-def count_mismatches(task: Comparison, alive: Any, counter: Array) -> tuple[Any, int, int]:
+def count_mismatches(task: Comparison, alive: Any, counter: Array) -> Counts:
     """As `count_edits`, for Hamming's distance. The strings are padded at their ends."""
     digits = _reset(counter, task.limit + min(task.height - task.query_length, 0))
     for i in range(task.height):
@@ -60,7 +71,7 @@ def count_mismatches(task: Comparison, alive: Any, counter: Array) -> tuple[Any,
         alive = alive & ~_add(counter, digits, ~equal)
         if is_empty(alive):
             break
-    return alive, digits, task.query_length
+    return Counts(alive, digits, task.query_length)
 
 
 @borrowing
@@ -71,8 +82,8 @@ def count_edits(
     column: Array,
     swaps: bool | None,
     indels: bool | None,
-) -> tuple[Any, int, int]:
-    """The `alive` strings within the limit, the counter's digits, and the query's prefix read.
+) -> Counts:
+    """Count the steps from the query to the `alive` strings, until none is within the limit.
 
     `column` is working space for the cells of one column j of the edit table. Padding comes in
     front, matches nothing and costs nothing. `swaps` and `indels` are True or None, which lets
@@ -129,8 +140,8 @@ def count_edits(
         if indels is not None and j + goal >= 0:  # A replacement takes two steps.
             alive = alive & ~_add(counter, digits, ~goal_is_same & get(table, start + j + goal))
         if is_empty(alive):
-            return alive, digits, j + 1
-    return alive, digits, task.query_length
+            return Counts(alive, digits, j + 1)
+    return Counts(alive, digits, task.query_length)
 
 
 @borrowing
@@ -149,7 +160,7 @@ def _band(goal: int, pad: int, limit: int) -> tuple[int, int]:
 def _slices_of(task: Comparison, j: int) -> int:
     """Where the block's slices for the query's character j start."""
     symbol = task.symbols[np.uint64(task.query_start + j)]
-    return task.start + task.offsets[np.uint64(task.block), symbol]  # type: ignore[no-any-return]
+    return task.start + task.offsets[np.uint64(task.block), symbol]
 
 
 @borrowing
