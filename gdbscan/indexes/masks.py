@@ -146,7 +146,7 @@ class _Tables(NamedTuple):
     """A word with the highest bit of each position set."""
 
 
-class _Scratch(NamedTuple):
+class _MaskScratch(NamedTuple):
     heap: Floats
     """For `offer`, which keeps the current radius in `heap[0]`."""
     query: Array
@@ -181,7 +181,7 @@ class _MaskSearch(ShrinkingSearch):
 
     def scan(self, request: Scan, out: Pairs) -> tuple[int, int]:
         view = self._view
-        scratch = _Scratch(
+        scratch = _MaskScratch(
             heap=np.empty(max(request.k, 1)),
             query=np.empty(view.words.shape[1], np.uint64),
             rest=np.zeros(_CHUNK, np.intp),
@@ -250,7 +250,12 @@ def _sort_by_bucket(words: Array, tables: _Tables, mask: int, buckets: Array) ->
 @kernel
 @borrowing
 def _scan(
-    request: Scan, words: Array, distances: Floats, tables: _Tables, scratch: _Scratch, out: Pairs
+    request: Scan,
+    words: Array,
+    distances: Floats,
+    tables: _Tables,
+    scratch: _MaskScratch,
+    out: Pairs,
 ) -> tuple[int, int]:
     """Write each query's neighbours to `out`. Returns the numbers of answered queries and of pairs.
 
@@ -271,6 +276,7 @@ def _scan(
                 while limit > 0 and distances[limit] > heap[0]:  # The radius has shrunk.
                     limit -= 1
                 passed = _screen(tables, mask, chunk, stop, query, limit, rest)
+                first_word = query[0]
                 while passed:
                     k = trailing_zeros(passed)
                     passed &= passed - np.uint64(1)
@@ -278,7 +284,7 @@ def _scan(
                     work += _WORK_PER_PAIR
                     # A pair may be equal under several masks, and is reported under the first.
                     if _first_equal_mask(tables, mask, at, query) == mask:
-                        difference = tables.words[mask, 0, at] ^ query[0]
+                        difference = tables.words[mask, 0, at] ^ first_word
                         count = rest[k] + _mismatches(difference, tables.tops)
                         q = tables.rows[mask, at]
                         found = offer(request, heap, p, q, distances[count], out, found)

@@ -24,7 +24,7 @@ from gdbscan.domains.sets.prefix_probe import (
     EDGES,
     SELF_JOIN,
     Indexed,
-    Query,
+    PrefixQuery,
     Workspace,
     probe,
 )
@@ -106,7 +106,7 @@ class _SelfJoin(NamedTuple):
     """What the calls of one pass over all pairs share, so that none meets a whole cluster anew."""
 
     joined: Joined
-    query: Query
+    query: PrefixQuery
     components: CachedLabels[Rows]
 
 
@@ -153,7 +153,7 @@ class _PrefixSearch(Search):
         if join is None or join.joined != joined or join.query.eps != min(eps, 1):
             jumps = np.zeros(len(self._postings_for_larger.rows), np.intp)
             order = ranks(self._largest_first)
-            query = Query(SELF_JOIN, float(min(eps, 1)), jumps=jumps, positions=order)
+            query = PrefixQuery(SELF_JOIN, float(min(eps, 1)), jumps=jumps, positions=order)
             rows = self._all_rows
             components = CachedLabels(rows, lambda: joined(rows), cost=self.n // 4)
             join = self._self_join = _SelfJoin(joined, query, components)
@@ -232,8 +232,8 @@ class _PrefixSearch(Search):
         """
         return 0.5 / (2.0 * float(self.space.sets.sizes.max())) ** 2
 
-    def _balls(self, eps: float, k: int = 0) -> Query:
-        return Query(BALLS, float(min(eps, 1)), k=int(k) if k < self.n else 0)
+    def _balls(self, eps: float, k: int = 0) -> PrefixQuery:
+        return PrefixQuery(BALLS, float(min(eps, 1)), k=int(k) if k < self.n else 0)
 
     def _boruvka_without_ties(self, core: Floats, eps: float, run: Run) -> Iterator[Pairs]:
         """A minimum spanning forest by Borůvka's rounds, without the edges that only tie.
@@ -270,7 +270,7 @@ class _PrefixSearch(Search):
         )
         return run.stream(lambda some: self._search(some, query), rows, threads=True)
 
-    def _search(self, rows: Rows, query: Query) -> Iterator[Pairs]:
+    def _search(self, rows: Rows, query: PrefixQuery) -> Iterator[Pairs]:
         rows = np.array(rows, np.intp)  # With one array type, the kernel compiles once.
         while len(rows):
             done, pairs, _ = self._probe(rows, query, self._postings)
@@ -286,7 +286,7 @@ class _PrefixSearch(Search):
             yield pairs
             rows = rows[done:]
 
-    def _probe(self, rows: Rows, query: Query, postings: Postings) -> tuple[int, Pairs, int]:
+    def _probe(self, rows: Rows, query: PrefixQuery, postings: Postings) -> tuple[int, Pairs, int]:
         """One call of the kernel: how many rows it did, their pairs, and how many it measured."""
         out = self._workspace()
         index = Indexed(self.space.sets, self._signatures, postings)

@@ -31,7 +31,7 @@ from gdbscan.indexes.shrinking import replace_largest
 from gdbscan.runtime.jit import borrowing, kernel, popcount, trailing_zeros
 
 BALLS, SELF_JOIN, EDGES = range(3)
-"""The kinds of `Query`: neighbours of each row, each pair once, or a round of Borůvka's edges."""
+"""The kinds of query: neighbours of each row, each pair once, or a round of Borůvka's edges."""
 
 _MAX_WORK = 1 << 24  # `probe` returns after about this many steps, so that Ctrl-C is heard.
 _STEPS_PER_TOKEN = 10  # Finding the postings of one token counts as this many steps.
@@ -46,7 +46,7 @@ class Indexed(NamedTuple):
     postings: Postings
 
 
-class Query(NamedTuple):
+class PrefixQuery(NamedTuple):
     """What `probe` looks for. It writes to `jumps` and `bounds`, which all threads share."""
 
     kind: int
@@ -103,7 +103,7 @@ class Workspace(NamedTuple):
 @kernel
 @borrowing
 def probe(
-    rows: Rows, query: Query, index: Indexed, heap: Floats, out: Workspace
+    rows: Rows, query: PrefixQuery, index: Indexed, heap: Floats, out: Workspace
 ) -> tuple[int, int, int]:
     """Search around `rows` while `out` has space. Returns the rows done, pairs found and measured.
 
@@ -135,7 +135,7 @@ def probe(
 
 @borrowing
 def _search_prefix(
-    p: int, query: Query, index: Indexed, heap: Floats, out: Workspace, end: int
+    p: int, query: PrefixQuery, index: Indexed, heap: Floats, out: Workspace, end: int
 ) -> tuple[int, float, int, int]:
     """Read the posting lists of p's prefix, and write the near rows to `out` from `end` on.
 
@@ -203,7 +203,7 @@ def _required(radius: float) -> tuple[float, float]:
 
 
 @borrowing
-def _shrink(radius: float, p: int, distance: float, query: Query, heap: Floats) -> float:
+def _shrink(radius: float, p: int, distance: float, query: PrefixQuery, heap: Floats) -> float:
     """Record that p has found a row at this distance, and return the radius for the rest."""
     if query.kind == EDGES:
         component = query.components[p]
@@ -215,7 +215,7 @@ def _shrink(radius: float, p: int, distance: float, query: Query, heap: Floats) 
 
 
 @borrowing
-def _add_disjoint(p: int, query: Query, out: Workspace, end: int) -> int:
+def _add_disjoint(p: int, query: PrefixQuery, out: Workspace, end: int) -> int:
     """Add the rows that p has not met, which share nothing with it and so are at the distance 1."""
     for q in range(len(out.seen_by)):
         if out.seen_by[q] != out.stamp[0] and not _is_skipped(p, q, query):
@@ -226,7 +226,7 @@ def _add_disjoint(p: int, query: Query, out: Workspace, end: int) -> int:
 
 
 @borrowing
-def _is_skipped(p: int, q: int, query: Query) -> bool:
+def _is_skipped(p: int, q: int, query: PrefixQuery) -> bool:
     """Whether the query leaves this pair out: it is q's to report, or is linked already."""
     if query.kind == SELF_JOIN and query.positions[p] >= query.positions[q]:
         return True

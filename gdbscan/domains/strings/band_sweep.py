@@ -24,8 +24,8 @@ from gdbscan.domains.strings.band_blocks import (
 )
 from gdbscan.domains.strings.band_table import (
     SLICES_PER_CELL,
-    Comparison,
-    Counts,
+    BandCounts,
+    BandTask,
     count_edits,
     count_mismatches,
     filled,
@@ -59,7 +59,7 @@ class _Steps(NamedTuple):
     divides_by_sum: bool
 
 
-class _Scratch(NamedTuple):
+class _BandScratch(NamedTuple):
     heap: Floats
     """For `offer`, which keeps the current radius in `heap[0]`."""
     counter: Array
@@ -74,7 +74,7 @@ class _Scratch(NamedTuple):
     """For each block, the length of the query's prefix that sufficed to show that."""
 
 
-class _Query(NamedTuple):
+class _BandQuery(NamedTuple):
     row: int
     length: int
     home: int
@@ -93,7 +93,7 @@ def sweep(
     steps = _Steps(
         scorer.step_kind, float(scorer.step_factor), scorer.normalized, scorer.divides_by_sum
     )
-    scratch = _Scratch(
+    scratch = _BandScratch(
         np.empty(max(request.k, 1)),
         aligned_empty((_COUNTER_DIGITS, WORDS_PER_SLICE), np.uint64),
         zero_slices(SLICES_PER_CELL * tallest),
@@ -113,7 +113,7 @@ def _sweep(
     text: Letters,
     steps: _Steps,
     blocks: StringBlocks,
-    scratch: _Scratch,
+    scratch: _BandScratch,
     out: Pairs,
     swaps: bool | None,
     indels: bool | None,
@@ -151,12 +151,12 @@ def _sweep(
             if limit <= failed_limits[block]:
                 continue
 
-            task = _comparison(blocks, block, text, i, limit)
+            task = _task(blocks, block, text, i, limit)
             work += 10 + query.length * (min(limit, task.height) + 1) // 2  # This is half the band.
             first_id, stop_id = blocks.first_ids[block], blocks.first_ids[block + 1]
             wanted = _lanes(counter, query.first_wanted - first_id, stop_id - first_id)
             if task.start == blocks.starts[block + 1]:  # It has no slices, so no step is counted.
-                counts = Counts(wanted, 0, 0)
+                counts = BandCounts(wanted, 0, 0)
             elif mismatches is not None:
                 counts = count_mismatches(task, wanted, counter)
             else:
@@ -177,25 +177,25 @@ def _sweep(
 
 
 @borrowing
-def _query_at(request: Scan, text: Letters, row_of_id: Rows, i: int) -> _Query:
+def _query_at(request: Scan, text: Letters, row_of_id: Rows, i: int) -> _BandQuery:
     asking = request.queries[i]
     if request.later_only:  # The query comes as an id, and only higher ids are wanted.
-        return _Query(row_of_id[asking], text.lengths[i], text.homes[i], asking + 1)
-    return _Query(asking, text.lengths[i], text.homes[i], 0)
+        return _BandQuery(row_of_id[asking], text.lengths[i], text.homes[i], asking + 1)
+    return _BandQuery(asking, text.lengths[i], text.homes[i], 0)
 
 
 @borrowing
-def _comparison(blocks: StringBlocks, block: int, text: Letters, i: int, limit: int) -> Comparison:
+def _task(blocks: StringBlocks, block: int, text: Letters, i: int, limit: int) -> BandTask:
     start, height, pad = blocks.starts[block], blocks.heights[block], blocks.pads[block]
     symbols, at, length = text.symbols, text.starts[i], text.lengths[i]
-    return Comparison(
+    return BandTask(
         blocks.table, blocks.offsets, block, start, height, pad, symbols, at, length, limit
     )
 
 
 @borrowing
 def _next_block(
-    blocks: StringBlocks, steps: _Steps, query: _Query, radius: float, up: int, down: int
+    blocks: StringBlocks, steps: _Steps, query: _BandQuery, radius: float, up: int, down: int
 ) -> tuple[int, int, int]:
     """The next block whose lengths fit, or `_NO_BLOCK`, and the new values of `up` and `down`.
 
@@ -229,10 +229,10 @@ def _report(
     request: Scan,
     steps: _Steps,
     blocks: StringBlocks,
-    query: _Query,
-    task: Comparison,
-    counts: Counts,
-    scratch: _Scratch,
+    query: _BandQuery,
+    task: BandTask,
+    counts: BandCounts,
+    scratch: _BandScratch,
     out: Pairs,
     found: int,
 ) -> tuple[int, int]:

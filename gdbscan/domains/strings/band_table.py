@@ -28,7 +28,7 @@ SLICES_PER_CELL = 3
 _RISES, _FALLS, _SAME = range(SLICES_PER_CELL)
 
 
-class Comparison(NamedTuple):
+class BandTask(NamedTuple):
     """One block and one query. The edit table has a row for each position of the block."""
 
     table: Array
@@ -49,8 +49,8 @@ class Comparison(NamedTuple):
     """The most steps between neighbours."""
 
 
-class Counts(NamedTuple):
-    """The outcome of a `Comparison`. The counts themselves are left in the `counter`."""
+class BandCounts(NamedTuple):
+    """The outcome of a `BandTask`. The counts themselves are left in the `counter`."""
 
     alive: Any
     """The slice of the strings that are within the limit."""
@@ -61,7 +61,7 @@ class Counts(NamedTuple):
 
 
 @borrowing
-def count_mismatches(task: Comparison, alive: Any, counter: Array) -> Counts:
+def count_mismatches(task: BandTask, alive: Any, counter: Array) -> BandCounts:
     """As `count_edits`, for Hamming's distance. The strings are padded at their ends."""
     digits = _reset(counter, task.limit + min(task.height - task.query_length, 0))
     for i in range(task.height):
@@ -71,18 +71,18 @@ def count_mismatches(task: Comparison, alive: Any, counter: Array) -> Counts:
         alive = alive & ~_add(counter, digits, ~equal)
         if is_empty(alive):
             break
-    return Counts(alive, digits, task.query_length)
+    return BandCounts(alive, digits, task.query_length)
 
 
 @borrowing
 def count_edits(
-    task: Comparison,
+    task: BandTask,
     alive: Any,
     counter: Array,
     column: Array,
     swaps: bool | None,
     indels: bool | None,
-) -> Counts:
+) -> BandCounts:
     """Count the steps from the query to the `alive` strings, until none is within the limit.
 
     `column` is working space for the cells of one column j of the edit table. Padding comes in
@@ -140,8 +140,8 @@ def count_edits(
         if indels is not None and j + goal >= 0:  # A replacement takes two steps.
             alive = alive & ~_add(counter, digits, ~goal_is_same & get(table, start + j + goal))
         if is_empty(alive):
-            return Counts(alive, digits, j + 1)
-    return Counts(alive, digits, task.query_length)
+            return BandCounts(alive, digits, j + 1)
+    return BandCounts(alive, digits, task.query_length)
 
 
 @borrowing
@@ -157,7 +157,7 @@ def _band(goal: int, pad: int, limit: int) -> tuple[int, int]:
 
 
 @borrowing
-def _slices_of(task: Comparison, j: int) -> int:
+def _slices_of(task: BandTask, j: int) -> int:
     """Where the block's slices for the query's character j start."""
     symbol = task.symbols[np.uint64(task.query_start + j)]
     return task.start + task.offsets[np.uint64(task.block), symbol]

@@ -37,7 +37,8 @@ class GrowingStrings(StringSpace):
     """Keeps the objects as they came, and makes a `StringSpace` of those that are measured.
 
     Tokens are then numbered afresh, which changes no distance. What needs all strings at once comes
-    from `_whole`, a `StringSpace` of all rows that is made on first use.
+    from `_whole`, a `StringSpace` of all rows that is made on first use. So the attributes that the
+    base class sets when it reads the strings are properties here.
     """
 
     def __init__(self, space: StringSpace, data: Data) -> None:
@@ -104,8 +105,9 @@ class GrowingStrings(StringSpace):
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         if self._is_worth_reading_all(len(p)):
             return self._whole.measure(p, q, cutoff)
-        first = np.arange(len(p))
-        return self.take(np.concatenate([p, q])).measure(first, first + len(p), cutoff)
+        both = self.take(np.concatenate([p, q]))
+        rows_of_p = np.arange(len(p))
+        return both.measure(rows_of_p, rows_of_p + len(p), cutoff)
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
         has_signatures = len(self._signatures) > 0
@@ -186,13 +188,10 @@ def _candidates(
     is_run = _are_consecutive(others, first)
     scanned = signatures[first : first + len(others)] if is_run else signatures[others]
 
-    # For each length of the other string, the most bits in which a neighbour's signature differs.
     allowed = np.empty(len(bounds.max_unmatched), np.intp)
     for row in rows:
-        a, signature = np.intp(lengths[row]), signatures[row]
-        for b in range(len(allowed)):
-            unmatched = unmatched_in_both(bounds, a, b, MAX_PREFIX)  # type: ignore[arg-type]
-            allowed[b] = unmatched if unmatched >= abs(a - b) else -1
+        signature = signatures[row]
+        _allowed_bits(bounds, np.intp(lengths[row]), allowed)  # type: ignore[arg-type]
         most = allowed.max()  # The quick loop tests this alone, and reads no length.
         for start in range(0, len(others), WORD_BITS):
             passed = np.uint64(0)  # A bit for each string. With no branch, this vectorizes.
@@ -207,6 +206,14 @@ def _candidates(
                     q[count] = other
                     count += 1
     return p[:count], q[:count]
+
+
+@borrowing
+def _allowed_bits(bounds: Bounds, length: int, allowed: Rows) -> None:
+    """For each length of a neighbour, write how many bits of its signature may differ, or -1."""
+    for other_length in range(len(allowed)):
+        unmatched = unmatched_in_both(bounds, length, other_length, MAX_PREFIX)
+        allowed[other_length] = unmatched if unmatched >= abs(length - other_length) else -1
 
 
 @borrowing

@@ -51,7 +51,7 @@ class _Window(NamedTuple):
     n_strings: int
 
 
-class _Scratch(NamedTuple):
+class _JoinScratch(NamedTuple):
     """Working arrays. The members are numbered from 0 too, but the shorter ones first."""
 
     outside: Array
@@ -87,7 +87,7 @@ def join_windows(
     Window i is number `numbers[i]` of the length `lengths[i]`. None has more strings than `most`.
     """
     size = most + 1
-    scratch = _Scratch(
+    scratch = _JoinScratch(
         outside=np.empty(size, np.uint32),
         flags=np.empty(size // _STRINGS_PER_WORD + 1, np.uint64),
         members=np.empty(size, np.uint32),
@@ -104,7 +104,7 @@ def join_windows(
 
 @kernel
 @borrowing
-def _join(text: Packed, lengths: Rows, numbers: Rows, scratch: _Scratch, out: Array) -> int:
+def _join(text: Packed, lengths: Rows, numbers: Rows, scratch: _JoinScratch, out: Array) -> int:
     """Write the pairs to `out`. Returns how many they are, or `_OVERFLOW`."""
     outside, flags, members, words, hashes, table, earlier, chained = scratch
     codes, octets = text.codes, text.octets
