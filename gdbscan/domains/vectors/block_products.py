@@ -5,11 +5,14 @@ of nearby rows, in *panels* with one row in each *lane* of a SIMD vector. A *pos
 `panel * LANES + lane`, and a *mask* has a bit for each lane. The axes are cut into *stages*, with
 the most telling axes first, and the square up to the end of any stage is a lower bound.
 
+A *cell* is an int32 that holds a sketch's integers for two axes. Each sketch has a scale factor in
+`units`, and two of those multiplied include the 2 of 2xy.
+
 BLAS would have to finish each product and write it out. This kernel keeps a *tile* of
 `_TILE_HEIGHT` queries by one panel in registers, as in Goto and van de Geijn (2008). After each
 stage, only the queries that may still have a neighbour in the panel stay *active*.
 
-A function marked `@operation` runs at compile time, and writes LLVM instructions through its first
+A function marked `@operation` runs at compile time, and emits LLVM instructions through its first
 argument, `code`. The kernel calls it without that argument, and a named tuple arrives as the list
 of its fields. Importing this file imports numba.
 """
@@ -142,21 +145,28 @@ def _scan_panels(
         panel = chosen[done]
         done += 1
         n_active = _activate(panels, panel, queries, filtering, scratch)
-        axes_done = 0
+        cells_done = 0
         for stage in range(first_tested, n_stages):
             kept = 0
             for first in range(0, n_active, _TILE_HEIGHT):
                 tile = _Tile(first, n_active, kept)
-                kept = _multiply(panels, panel, queries, scratch, tile, axes_done, stage)
-            if not axes_done:  # The next panels' first test should stop about half of the queries.
-                kept_most = 3 * kept > 2 * n_active
-                kept_few = 4 * kept < n_active
-                first_tested = min(max(first_tested + kept_most - kept_few, 0), n_stages - 1)
-            axes_done = panels.stage_ends[stage]
+                kept = _multiply(panels, panel, queries, scratch, tile, cells_done, stage)
+            is_first_test = cells_done == 0
+            if is_first_test:  # This changes where the next panel starts, and not this loop.
+                first_tested = _next_first_tested(first_tested, n_stages, kept, n_active)
+            cells_done = panels.stage_ends[stage]
             n_active = kept
         for i in range(n_active):
             size = _write_pairs(panels, panel, queries, scratch, i, found, size)
     return done, size
+
+
+@inlined
+def _next_first_tested(stage: int, n_stages: int, kept: int, n_active: int) -> int:
+    """Move the first test by up to one stage, so that it stops about half of the queries."""
+    later = int(3 * kept > 2 * n_active)  # It has kept most of them.
+    earlier = int(4 * kept < n_active)  # It has kept few.
+    return min(max(stage + later - earlier, 0), n_stages - 1)
 
 
 @inlined
@@ -201,6 +211,7 @@ def _write_pairs(
         lane = first_lane(hits)
         hits = without_first(hits)
         lower = scratch.squares[lane]
+        # The lower bound was shrunk to allow for rounding. This widens it into an upper bound.
         upper = lower * SLACK**2 + queries.sketched.errors[query] + panels.errors[panel, lane]
         found.i[size], found.q[size] = query, panels.order[panel * LANES + lane]
         found.lower[size], found.upper[size] = lower, upper
@@ -224,43 +235,44 @@ def _multiply(
     start: Any,
     stage: Any,
 ) -> Any:
-    """Add to a tile's products the axes from `start` to a stage's end. Return the new `kept`.
+    """Add to a tile's products the cells from `start` to a stage's end. Return the new `kept`.
 
-    Each query is moved up to the place `kept`, which moves on only if some square is within the
+    Each query is moved up to the slot `kept`, which moves on only if some square is within the
     query's limit. So there is no branch to mispredict.
     """
     panels, queries = Panels(*panels), SketchQueries(*queries)
-    own: Any = Sketched(*queries.sketched)
+    query_sketches: Any = Sketched(*queries.sketched)
     active, products, _, _ = scratch
     first, n_active, kept = tile
     build = code.ir
-    places = [build.add(first, first.type(i)) for i in range(_TILE_HEIGHT)]
-    in_tile = [build.load(code.pointer(active, place)) for place in places]
+    slots = [build.add(first, first.type(i)) for i in range(_TILE_HEIGHT)]  # In `active`.
+    tile_queries = [build.load(code.pointer(active, slot)) for slot in slots]
 
     # Start from the products of the earlier stages, and add those of this one.
     is_first = cgutils.is_null(build, start)
-    earlier = (code.load(products, place, 0) for place in places)
-    totals = [
-        cgutils.alloca_once_value(build, build.select(is_first, product.type(None), product))
-        for product in earlier
-    ]
+    totals = []
+    for slot in slots:
+        earlier = code.load(products, slot, 0)
+        zero = ir.Constant(earlier.type, None)
+        totals.append(cgutils.alloca_once_value(build, build.select(is_first, zero, earlier)))
     stop = build.load(code.pointer(panels.stage_ends, stage))
-    with cgutils.for_range(build, stop, start) as axes:
-        column = code.load(panels.cells, panel, axes.index, 0)
-        for query, total in zip(in_tile, totals, strict=True):
-            added = _paired_products(code, code.item(own.cells, query, axes.index), column)
+    with cgutils.for_range(build, stop, start) as loop:
+        panel_cells = code.load(panels.cells, panel, loop.index, 0)
+        for query, total in zip(tile_queries, totals, strict=True):
+            query_cell = code.item(query_sketches.cells, query, loop.index)
+            added = _paired_products(code, query_cell, panel_cells)
             build.store(build.add(build.load(total), added), total)
 
     # Keep the queries that may still have a neighbour in the panel.
     are_near = []
-    for query, total in zip(in_tile, totals, strict=True):
-        squares = _squares(code, panels, panel, own, query, build.load(total), stage)
+    for query, total in zip(tile_queries, totals, strict=True):
+        squares = _squares(code, panels, panel, query_sketches, query, build.load(total), stage)
         near = code.mask(build.fcmp_unordered("<=", squares, code.item(queries.limits, query)))
         are_near.append(cgutils.is_not_null(build, near))
-    for place, query, total, is_near in zip(places, in_tile, totals, are_near, strict=True):
+    for slot, query, total, is_near in zip(slots, tile_queries, totals, are_near, strict=True):
         build.store(query, code.pointer(active, kept))
         code.store(build.load(total), products, kept, 0)
-        stays = build.and_(is_near, build.icmp_signed("<", place, n_active))
+        stays = build.and_(is_near, build.icmp_signed("<", slot, n_active))
         kept = build.add(kept, build.zext(stays, kept.type))
     return kept
 
@@ -280,19 +292,20 @@ def _write_squares(
 
 
 def _squares(
-    code: Code, panels: Any, panel: Any, own: Any, query: Any, products: Any, stage: Any
+    code: Code, panels: Any, panel: Any, query_sketches: Any, query: Any, products: Any, stage: Any
 ) -> Any:
-    """Write |x|^2 + |y|^2 - 2xy for one query and a panel, given their products up to a stage."""
+    """Emit |x|^2 + |y|^2 - 2xy for one query and a panel, given their products up to a stage."""
     build = code.ir
     both = build.fadd(
-        code.load(panels.squares, panel, stage, 0), code.item(own.squares, query, stage)
+        code.load(panels.squares, panel, stage, 0), code.item(query_sketches.squares, query, stage)
     )
-    xy = build.fmul(build.sitofp(products, both.type), code.load(panels.units, panel, 0))
-    return code.call("fmuladd", build.fneg(xy), code.item(own.units, query), both)
+    # The result is `both - products * panel's units * query's unit`.
+    scaled = build.fmul(build.sitofp(products, both.type), code.load(panels.units, panel, 0))
+    return code.call("fmuladd", build.fneg(scaled), code.item(query_sketches.units, query), both)
 
 
 def _paired_products(code: Code, x: Any, y: Any) -> Any:
-    """Write the dot product of two int16 with two others in each lane. On x86 it is one step."""
+    """Emit the dot product of two cells in each lane. On x86 it is one step."""
     build = code.ir
     narrow, wide = (ir.VectorType(ir.IntType(bits), 2 * LANES) for bits in (16, 32))
     products = build.mul(*(build.sext(build.bitcast(cells, narrow), wide) for cells in (x, y)))

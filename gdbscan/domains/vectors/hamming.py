@@ -1,9 +1,12 @@
 """The Hamming distance on numbers: the bits in which hashes differ, or the columns of rows.
 
-`Hamming` is "hamming", `PackedBits` is "hamming_bits", and `Mismatches` follows scikit-learn. Each
-reads the user's objects as a matrix of *values*, and chooses a space for them. Hashes and small
-integers get one of `packed_rows.py`, which holds each row in 64-bit *words*. Other rows get the
-ordinary `Vectors`. The *sum* of two rows counts what differs, and `finish` makes it the distance.
+Users name three metrics: `Hamming` is "hamming", `PackedBits` is "hamming_bits", and `Mismatches`
+follows scikit-learn. `read` turns the objects into a matrix of *values*, whose entries are *cells*.
+`dense_space` then chooses a space. Hashes and small integers get one of `packed_rows.py`, which
+holds each row in 64-bit *words*, and other rows get the ordinary `Vectors`. A space of hashes
+measures with `_FittedBits`, which knows their width.
+
+The *sum* of two rows counts what differs, and `finish` makes it the distance.
 """
 
 import contextlib
@@ -16,20 +19,11 @@ from typing import Any
 import numpy as np
 
 from gdbscan import errors
-from gdbscan.arrays import (
-    Array,
-    Floats,
-    boxed,
-    packed_words,
-)
+from gdbscan.arrays import Array, Floats, boxed, packed_words
 from gdbscan.data import Data, is_sparse
 from gdbscan.domains.vectors.norm import Gaps, Norm
 from gdbscan.domains.vectors.packed_rows import WORD_BITS, Categories, PackedRows, as_bytes
-from gdbscan.domains.vectors.rows import (
-    categorical_columns,
-    read_rows,
-    refuse,
-)
+from gdbscan.domains.vectors.rows import categorical_columns, read_rows, refuse
 from gdbscan.domains.vectors.sparse import densified
 from gdbscan.domains.vectors.sums import MAX_EXACT_INTEGER
 from gdbscan.protocols.spaces import Space
@@ -75,7 +69,13 @@ class Mismatches(Norm):
 
 @dataclass(frozen=True)
 class Hamming(Mismatches):
-    """Like `Mismatches`, but one column of integers holds hashes, which differ by their bits."""
+    """Like `Mismatches`, but one column of integers holds hashes, which differ by their bits.
+
+    - Several columns: the distance is the fraction of them that differ.
+    - One column of integers: it is the number of bits that differ.
+    - One column of categories or floats: it is 0 or 1. Floats beyond 2**53 are refused, since they
+      may be hashes that have lost bits.
+    """
 
     def read(self, data: Data) -> Any:
         values = _read_integers(data, takes_categories=True)
@@ -92,7 +92,7 @@ class Hamming(Mismatches):
 
     def dense_space(self, values: Array, data: Data) -> Space:
         if _holds_hashes(values):
-            return _Hashes(Bits.of(values), values, data)
+            return _Hashes(_FittedBits.of(values), values, data)
         return self._packed_if_small(_CheckedCategories, values, data)
 
 
@@ -112,42 +112,42 @@ class PackedBits(Norm):
         return values
 
     def dense_space(self, values: Array, data: Data) -> Space:
-        return _Hashes(Bits.of(values, self), values, data)
+        return _Hashes(_FittedBits.of(values, reader=self), values, data)
 
     def finish(self, sums: Floats) -> Floats:
         return sums
 
 
 @dataclass(frozen=True)
-class Bits(Norm):
-    """The number of bits in which two hashes differ, such as SimHashes or perceptual ones.
+class _FittedBits(Norm):
+    """What `Hamming` and `PackedBits` become once they have read hashes, and know their width.
 
-    That is the squared distance of their bits as rows of 0 and 1.
+    A hash's point is its bits as 0 and 1, so the squared distance counts the bits that differ.
     """
 
     has_coordinates = False  # The unpacked bits are not offered to plugins as points.
 
     width: int
-    """How many bits a cell has. A negative one is in two's complement."""
+    """How many bits a cell has. A cell that is negative is taken in two's complement."""
     reader: Norm | None = None
-    """The metric that reads new hashes, unless they are plain integers."""
+    """The metric whose `read` takes in new hashes. With None, they are plain integers."""
 
     @classmethod
-    def of(cls, values: Array, reader: Norm | None = None) -> "Bits":
-        """The metric for these hashes, whose cells are as wide as their type.
-
-        One column of unsigned or Python integers takes as many whole words as its largest needs.
-        """
+    def of(cls, values: Array, reader: Norm | None = None) -> "_FittedBits":
+        """The metric whose cells are wide enough for these hashes."""
         kind = values.dtype.kind
         if kind == "b":
             return cls(1, reader)
-        if kind == "i" or (kind == "u" and values.shape[1] > 1):
-            return cls(8 * values.dtype.itemsize, reader)
-        length = int(values.max(initial=1)).bit_length()
-        return cls(-(-length // WORD_BITS) * WORD_BITS, reader)
+        if kind == "O" or (kind == "u" and values.shape[1] == 1):
+            # Python's integers, and one column of unsigned ones, take whole words.
+            longest = int(values.max(initial=1)).bit_length()
+            return cls(math.ceil(longest / WORD_BITS) * WORD_BITS, reader)
+        return cls(8 * values.dtype.itemsize, reader)
 
     def read(self, data: Data) -> Any:
-        return self.reader.read(data) if self.reader else _read_integers(data, False)
+        if self.reader is None:
+            return _read_integers(data, takes_categories=False)
+        return self.reader.read(data)
 
     def words(self, values: Array, data: Data) -> Array:
         """Each row's bits in machine words."""
@@ -165,7 +165,7 @@ class Bits(Norm):
 
     def _checked(self, values: Array, data: Data) -> Array:
         """The values as integers. It refuses any that is none, or that needs more bits."""
-        if values.dtype.kind == "f" or not set(map(type, _objects_in(values))) <= {int}:
+        if values.dtype.kind == "f" or _has_other_objects_than_int(values):
             fractional = np.flatnonzero((values % 1 != 0).any(axis=1))
             refuse(data, fractional, "is no integer, as the clustered hashes are.")
             values = boxed(list(map(int, values.flat))).reshape(values.shape)
@@ -195,9 +195,9 @@ class Bits(Norm):
 class _Hashes(PackedRows):
     """Hashes, which are compared bit by bit."""
 
-    norm: Bits
+    norm: _FittedBits
 
-    def __init__(self, norm: Bits, values: Array, data: Data) -> None:
+    def __init__(self, norm: _FittedBits, values: Array, data: Data) -> None:
         super().__init__(norm, values, data, norm.words(values, data), norm.width * values.shape[1])
 
     @property
@@ -222,9 +222,12 @@ class _CheckedCategories(Categories):
                 f"{subject}, so a radius of {eps:g} takes in every row. For {eps:g} columns, pass "
                 f"{eps:g} / {self.d}. To count the bits of packed bytes, pass " + _USE_BITS + "."
             )
-        # A radius that is a whole number of bits, but not of bytes, suggests packed bits.
-        counts_bits = (eps * self.d) % 1 and not (eps * self.d * 8) % 1
-        if self.values.dtype == np.uint8 and self.largest > 127 and eps < 1 and counts_bits:
+        # Packed bits are suspected if some byte has its top bit set, and the radius is a whole
+        # number of bits but not of bytes.
+        uses_top_bit = self.values.dtype == np.uint8 and self.largest >= 2**7
+        is_whole_bytes = (eps * self.d) % 1 == 0
+        is_whole_bits = (eps * self.d * 8) % 1 == 0
+        if uses_top_bit and eps < 1 and is_whole_bits and not is_whole_bytes:
             remedy = "If they are packed bits, pass " + _USE_BITS + " and a number of bits."
             warnings.warn(f"{subject}. " + remedy, stacklevel=2)
         return radius
@@ -296,13 +299,13 @@ def _refuse_rounded(values: Array, data: Data) -> None:
     )
 
 
-def _objects_in(values: Array) -> list[Any]:
-    """The cells of an array of Python objects. Any other array has none."""
-    return values.ravel().tolist() if values.dtype == object else []
+def _has_other_objects_than_int(values: Array) -> bool:
+    """Whether this is an array of Python's objects, some of which are no `int`."""
+    return values.dtype == object and not set(map(type, values.ravel().tolist())) <= {int}
 
 
 def _holds_hashes(values: Array) -> bool:
     """Whether these rows are one column of integers."""
     if values.shape[1] != 1 or not len(values):
         return False
-    return values.dtype.kind in "iuO" and set(map(type, _objects_in(values))) <= {int}
+    return values.dtype.kind in "iuO" and not _has_other_objects_than_int(values)

@@ -8,6 +8,9 @@ short to wait for the compiler.
 A space turns its rows into points, whose *sum* is `sum(abs(x - y) ** power)`. Sums are *exact* if
 they alone give the distances. Otherwise a search only proposes pairs for the space to measure.
 
+A `Need` says what a search will be asked: balls up to `eps`, and for a hierarchy each row's `k`
+nearest. For balls alone, `k` is 0. `space.cost` is the seconds that brute force takes for a pair.
+
 Every estimate starts from the number of *candidates*: the rows that a k-d tree would measure each
 row against. With many axes that depends on the data, so a *probe* counts them in a short search.
 The other numbers in the estimates are counts of operations, fitted to `benchmarks/choices.py`.
@@ -39,6 +42,11 @@ _SLOW_CELLS = 10**6  # Under a fractional power, one leaf takes about a second a
 _PROBE_SHARE = 0.2  # A probe may wait for the compiler for this share of the time that is at stake.
 _FEW_ROWS = 1000  # With no more than these, a look at the data costs more than it saves.
 _NEARBY_ROWS = 150  # The rows of the nearest few leaves, which any search measures.
+_SAMPLED_SQUARES = 15  # The median of so many pairs gives a typical square.
+_COARSE_SHARE = 1 / 30  # Sketches are too coarse if their error exceeds this share of the limit.
+_PROBE_ROWS = 1500  # A probe's tree holds at least so many rows, if there are as many.
+_PROBE_NUMBERS_PER_LEAF = 512  # The rows that it searches from in a leaf hold about so many.
+_ROWS_PER_PROBED_LEAF = 2000  # It searches from one more leaf for each so many rows.
 _SAMPLED_ROWS = 32  # The balls of so many rows give an estimate of the number of pairs.
 _SAMPLED_COLUMNS = 50_000  # They are searched among at most so many rows.
 
@@ -94,7 +102,8 @@ class KDTree(_Compiled):
         # A pair has a fixed part and a term for each axis, and each takes four vector operations.
         # `term_cost` is the relative cost of one axis under this power.
         per_pair = 4 * (10 + d * space.term_cost) * cache_misses * rates.SIMD_LANE
-        # A kernel hears Ctrl-C only between leaves, so a very slow leaf is left to brute force.
+        # A kernel hears Ctrl-C only between leaves, so brute force must win if a leaf is very slow.
+        # To that end, the price is set to twice that of brute force.
         if space.term_cost > 2 and d > _MANY_AXES and n * d > _SLOW_CELLS:
             per_pair = 2 * space.cost
         # To build, each row is partitioned once for each level of the tree, and copied.
@@ -138,10 +147,12 @@ class Blocks(_Compiled):
 
     def seconds(self, space: Vectors, need: Need, candidates: float) -> float:
         n, d = space.n, space.d
-        # A search for balls meets each pair once, and a probe for the nearest may meet it twice.
-        everything = n if candidates > n else n / 2
+        # Only a probe gives over n candidates, as it counts boxes too. The tree then prunes next to
+        # nothing, and each pair is priced from both of its ends. Otherwise it is priced once.
+        prunes_nothing = candidates > n
+        most_candidates = n if prunes_nothing else n / 2
         # Its groups of rows around centres prune less than a tree's boxes, but catch up as d grows.
-        candidates = min(everything, candidates * (1 + 30 / d))
+        candidates = min(most_candidates, candidates * (1 + 30 / d))
         # Each row is rotated to the principal axes, rounded, and assigned to a centre.
         sketching = (4000 + 12 * d) * rates.OPERATION
         products = candidates * (d + 10) * rates.SIMD_LANE
@@ -178,19 +189,19 @@ class SciPyTree(Index):
         n, d = vectors.n, vectors.d
         # The leaves that a search visits multiply with each axis, until it visits them all.
         candidates = min(n, 30 * 1.6 ** min(d, 50))
-        if not need.k:
+        if need.k == 0:
             per_row = (1500 + candidates * (4 + d)) * rates.OPERATION
             # A compiled tree that is ready wins anyway, so a look at the data would be a waste.
-            may_win = all(tree.startup(space, need) for tree in (Grid(), KDTree()))
-            degree = _mean_degree(vectors, need.eps) if may_win else 0
+            compiled_trees_wait = all(tree.startup(space, need) > 0 for tree in (Grid(), KDTree()))
+            degree = _mean_degree(vectors, need.eps) if compiled_trees_wait else 0
             return n * (per_row + degree * 1.5 * rates.PAIR)
         if not is_measured_alike(vectors):  # Brute force would do the work.
             return n**2 * space.cost
         # As in the other indexes, this is the cost of one of a hierarchy's passes.
-        listing = 40 * (need.k + SPARE_NEIGHBORS) + candidates * (0.3 + d / 18)
+        listing_neighbors = 40 * (need.k + SPARE_NEIGHBORS) + candidates * (0.3 + d / 18)
         # A few rows start a component that outgrows its lists, and looks at all rows.
-        across = n * d / 400
-        return n * (listing + across) * rates.OPERATION
+        searching_beyond_lists = n * d / 400
+        return n * (listing_neighbors + searching_beyond_lists) * rates.OPERATION
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         return scipy_search(dense_rows(space))
@@ -213,8 +224,8 @@ def _sketches_are_too_coarse(space: Vectors, eps: float) -> bool:
     """Whether a typical square's rounding is so large that many pairs stay in doubt."""
     if space.n <= _FEW_ROWS or not space.is_exact:
         return False
-    typical = float(np.median(space.sums(*sample_pairs(space.n, 15))))
-    return typical * relative_error(space.d) > space.limit(eps) / 30
+    typical = float(np.median(space.sums(*sample_pairs(space.n, _SAMPLED_SQUARES))))
+    return typical * relative_error(space.d) > space.limit(eps) * _COARSE_SHARE
 
 
 class _Probe(NamedTuple):
@@ -236,7 +247,7 @@ def _candidates(space: Vectors, need: Need) -> float:
     if not rivals_blocks or is_hamming:
         return space.n / 2
     wait = KDTree().startup(space, need)
-    if wait and wait > _PROBE_SHARE * Blocks().seconds(space, need, space.n / 2):
+    if wait > 0 and wait > _PROBE_SHARE * Blocks().seconds(space, need, space.n / 2):
         return space.n / 2
     probe: _Probe | None = space.probe
     if probe is None or probe.need != need:
@@ -247,11 +258,13 @@ def _candidates(space: Vectors, need: Need) -> float:
 def _probe(space: Vectors, need: Need) -> _Probe:
     """Search from a few rows of a few leaves: in the real tree if that is cheap, or a sample's."""
     # The sample holds as many numbers as n rows of 32 axes, which bounds the time to build.
-    size = max(1500, space.n * 32 // space.d)
+    size = max(_PROBE_ROWS, space.n * 32 // space.d)
     part = space if size >= space.n else space.take(sample(space.n, size))
     tree = build_tree(part.points, Run(n_jobs=1))
-    leaves = tree.leaves[sample(len(tree.leaves), 3 + min(part.n // 2000, 20))]
-    rows_per_leaf = np.minimum(tree.stop[leaves] - tree.start[leaves], max(4, 512 // space.d))
+    n_leaves = 3 + min(part.n // _ROWS_PER_PROBED_LEAF, 20)
+    leaves = tree.leaves[sample(len(tree.leaves), n_leaves)]
+    most_rows = max(4, _PROBE_NUMBERS_PER_LEAF // space.d)
+    rows_per_leaf = np.minimum(tree.stop[leaves] - tree.start[leaves], most_rows)
     rows = tree.order[ranges(tree.start[leaves], rows_per_leaf)]
 
     calls_before = space.calls.value
@@ -260,6 +273,6 @@ def _probe(space: Vectors, need: Need) -> _Probe:
     candidates = (space.calls.value - calls_before) / len(rows)
     # Only the candidates beyond the nearest few leaves multiply with the rows.
     candidates += max(candidates - _NEARBY_ROWS, 0) * (space.n / part.n - 1)
-    if not need.k:
+    if need.k == 0:
         candidates *= 0.65  # The test for a core stops as soon as it has enough.
     return _Probe(need, candidates, tree if part is space else None)

@@ -124,6 +124,21 @@ class Norm(Measure):
     def finish(self, sums: Floats) -> Floats:
         """The distances of these sums."""
 
+    def largest_sum_within(self, eps: float) -> float:
+        """The exact inverse of the monotone `finish`, by a radix search over the bits of the sum.
+
+        Positive floats are ordered as their bits are. So each byte, from the highest on, is the
+        largest with which the distance is still at most eps.
+        """
+        bits = 0
+        for shift in range(56, -1, -8):
+            choices = np.arange(128 if shift == 56 else 256)  # The highest bit is the sign.
+            sums = (bits + (choices << shift)).view(np.float64)
+            with np.errstate(over="ignore", invalid="ignore"):
+                byte = int(np.count_nonzero(self.finish(sums) <= eps)) - 1
+            bits += byte << shift
+        return float(np.int64(bits).view(np.float64))
+
     # For sums that may not be exact.
 
     def rounding(self, values: Array, points: Floats) -> float:

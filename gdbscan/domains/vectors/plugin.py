@@ -35,7 +35,7 @@ def gdbscan_metrics() -> dict[str, Measure]:
 @hookimpl
 def gdbscan_indexes() -> dict[str, Index]:
     return {
-        **dict.fromkeys(["ckdtree", "cells"], SciPyTree()),
+        **dict.fromkeys(["ckdtree", "cells"], SciPyTree()),  # "cells" is kept for older code.
         "grid": Grid(),
         "kdtree": KDTree(),
         "blocks": Blocks(),

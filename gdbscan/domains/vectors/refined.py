@@ -6,7 +6,8 @@ exact. `indexes.py` then builds the index over an `Approximation` of the rows, a
 `RefinedSearch`. The index proposes candidates within a wider radius, and the exact space measures
 each of them again.
 
-The approximate distance is the Euclidean one, or the largest difference along an axis.
+The approximate distance is the Euclidean one, or the largest difference along an axis. A *length*
+is a distance between points, and `norm.longest(eps)` is the length that the radius eps allows.
 
 Invariant: apart from a known margin for rounding, the approximate distance is at most the true
 one, so no neighbour is missed. The Hamming distance is its own approximation, since rounding never
@@ -57,25 +58,30 @@ class Approximation:
         self.exact = exact
         self.squares = squares
         self.unit = unit or (_typical_size(exact.points) if squares else 1.0)
-        # The most that rounding adds to an approximate distance.
-        self._margin = 2 * exact.rounding / self.unit
-        self._is_hamming = exact.power == 0
-        self._is_clipped = False
-        points = exact.points
+        self._is_hamming = exact.power == 0  # With this power, a sum counts the gaps.
+        # `_margin` is the most that rounding adds to an approximate distance.
+        gap_error = 2 * exact.rounding / self.unit
         if squares:
             with np.errstate(over="ignore"):
-                points = np.clip(points / self.unit, -_CLIP, _CLIP)
+                points = np.clip(exact.points / self.unit, -_CLIP, _CLIP)
             self._is_clipped = bool(abs(points).max() == _CLIP)
-            self._margin = (self._margin + 1 / _CLIP) * math.sqrt(exact.d)
-        norm: Norm = Minkowski(2 if squares else math.inf)
+            self._margin = (gap_error + 1 / _CLIP) * math.sqrt(exact.d)
+        else:
+            points = exact.points
+            self._is_clipped = False
+            self._margin = gap_error
+        self.space = Vectors(self._norm_for(points), points, Data(range(exact.n)))
+        self.space.calls = exact.calls
+
+    def _norm_for(self, points: Floats) -> Norm:
+        """The metric of the approximate space."""
         if self._is_hamming:
-            norm = Hamming(exact.d)
-        elif exact.norm.sides is not None:
+            return Hamming(columns=self.exact.d)
+        if self.exact.is_periodic:
             # Periodic points are inexact only if their sums leave float64's range. `indexes.py`
             # then passes `squares=False`, so the points are unscaled and the sides still fit.
-            norm = Minkowski(math.inf, exact.norm.sides).fitted(points)
-        self.space = Vectors(norm, points, Data(range(exact.n)))
-        self.space.calls = exact.calls
+            return Minkowski(math.inf, self.exact.norm.sides).fitted(points)
+        return Minkowski(2 if self.squares else math.inf)
 
     @np.errstate(over="ignore")
     def outer(self, eps: Any) -> Any:
@@ -143,21 +149,25 @@ class RefinedSearch(Search):
 
     def _nearest_among(self, proposed: Pairs, k: int, asked: int) -> tuple[Pairs, Rows]:
         """The k nearest of the queries that these proposals settle, and the other queries."""
-        queries, query, counts = np.unique(proposed.p, return_inverse=True, return_counts=True)
-        found = Pairs(query, proposed.q, self.space.distances(proposed.p, proposed.q)).nearest(k)
+        # The queries are numbered from 0 meanwhile, so that short arrays can describe them.
+        queries, numbers, counts = np.unique(proposed.p, return_inverse=True, return_counts=True)
+        true_distances = self.space.distances(proposed.p, proposed.q)
+        numbered = Pairs(numbers, proposed.q, true_distances).nearest(k)
         # Both are approximate radii: the one that covers the k-th true distance so far, and the
         # one that the proposals have reached.
-        needed = self._approximation.outer(_farthest(found, len(queries)))
-        searched = _farthest(proposed._replace(p=query), len(queries))
+        needed = self._approximation.outer(_farthest(numbered, len(queries)))
+        searched = _farthest(proposed._replace(p=numbers), len(queries))
         may_have_more = (counts >= asked) & (counts < self.n)
         is_open = may_have_more & (searched < needed)
-        return found._replace(p=queries[found.p]).where(~is_open[found.p]), queries[is_open]
+        found = numbered._replace(p=queries[numbered.p])
+        return found.where(~is_open[numbered.p]), queries[is_open]
 
     def minimum_edges(self, rows: Rows, forest: Forest, run: Run) -> Iterator[Pairs]:
         """One round of Borůvka's algorithm, in two passes.
 
-        The edges that are approximately lightest give each component a bound, since `best_edges`
-        lowers `forest.bounds` in place. The second pass lists every edge that may be within it.
+        The first finds light edges in the approximate space, into whose units `outer` converts the
+        forest. It need not be exact: any edge gives its component a bound, as `best_edges` lowers
+        `forest.bounds` in place. The second pass lists every edge that may be within that bound.
         """
         search = self._search
         assert isinstance(search, LabelledSearch)
@@ -193,8 +203,9 @@ class RefinedSearch(Search):
 class _Completed(Textbook):
     """Completes the cores and links that the index has found at the `inner` radius.
 
-    Those are all true at eps too. The other rows and pairs are checked with exact distances, in
-    the plain passes of `Textbook`.
+    The engine asks an `Answers` for `cores`, `links` and `borders`, in that order. What `narrower`
+    answers is true at eps too. The other rows and pairs are checked with exact distances, in the
+    plain passes of `Textbook`. That base also holds `clusters`, the union-find of the cores.
     """
 
     def __init__(self, balls: Neighborhoods, core: Cores, run: Run, narrower: Answers) -> None:
@@ -215,7 +226,7 @@ class _Completed(Textbook):
         # With the sure links made first, the pass over the pairs skips nearly all of them.
         sure = np.flatnonzero(self._is_sure)
         components = self._narrower.links(self._is_sure)[sure]
-        member = np.empty_like(self.rows)  # Any one core of each component.
+        member = np.empty(len(is_core), np.intp)  # Any one core of each component.
         member[components] = sure
         self.clusters.link(sure, member[components], is_core)
         return super().links(is_core)

@@ -7,6 +7,10 @@ Balls come from dual-tree searches. A hierarchy lists each row's few nearest nei
 most steps of Borůvka's algorithm need no more than these lists. A component that has outgrown
 them is compared with the rows around it, as far as the triangle inequality demands.
 
+A `Forest` is the state of one such step: each row's component and `core` distance, and `bounds`,
+the weight of each component's lightest edge so far. `radii` gives the bounds by row. `best_edges`
+weighs pairs, keeps the lightest, and lowers the bounds in place. An `AnyForest` wants no `ties`.
+
 A space turns its rows into *points*. The *sum* of two points is `sum(abs(x - y) ** power)`, and
 their distance grows with it. A *length* is SciPy's Minkowski distance between two points.
 """
@@ -35,6 +39,7 @@ _TINY_GAP = UNDERFLOW_MARGIN**0.5  # The square of a smaller gap may underflow.
 SPARE_NEIGHBORS = 8  # A list has so many more rows than a core needs, for Borůvka's algorithm.
 _LONGEST_LIST = 64  # Longer lists of all rows are not kept.
 _BLOCK_ROWS = 1024  # So many rows search for their balls together, unless these are too large.
+_MAX_PROPOSALS = 8 * BLOCK  # No block is larger, unless it is the ball of one row.
 _GROUP = 256  # So many rows of a component look for other components together.
 _FIRST_CANDIDATES = 256  # A group first meets so many of the rows that are nearest to it.
 
@@ -92,14 +97,15 @@ class _SciPyBalls(BruteSearch):
             yield Pairs(some[found["i"]], np.ascontiguousarray(found["j"]))
 
     def _has_too_many(self, tree: Any, radius: float) -> bool:
-        """Whether the balls of this tree's points would overfill a block."""
+        """Whether the balls of this tree's points should be split into smaller blocks."""
         if tree.n * self.n <= BLOCK:
             return False
-        # A cube around the points gives a quick bound, which spares most blocks a count.
+        # A cube around the points gives a quick bound, which spares most blocks a count. That bound
+        # is loose, so it is held to a higher limit than the count.
         centre = (tree.mins + tree.maxes) / 2
         half_side = (tree.maxes - tree.mins).max() / 2 + radius
         nearby = self._tree.query_ball_point(centre, half_side, math.inf, return_length=True)
-        if tree.n * nearby <= 8 * BLOCK:
+        if tree.n * nearby <= _MAX_PROPOSALS:
             return False
         return bool(tree.count_neighbors(self._tree, radius, self._power) > BLOCK)
 
@@ -108,7 +114,10 @@ class _SciPyBalls(BruteSearch):
 
     def _radius(self, eps: float) -> float:
         """The radius to give SciPy, so that it misses no pair of rows within eps."""
-        return (self.space.widest_gap(eps) + 2 * self.space.rounding) * (1 + SUM_MARGIN) + _TINY_GAP
+        # Two points that differ along one axis alone have that gap as their length, under any
+        # power. Where the points were rounded, each may be off by `rounding`.
+        length = self.space.widest_gap(eps) + 2 * self.space.rounding
+        return length * (1 + SUM_MARGIN) + _TINY_GAP
 
 
 class _NearestLists(NamedTuple):
@@ -269,43 +278,37 @@ class SciPySearch(_SciPyBalls):
         component = forest.components[rows[0]]
         points = self.space.points
         centre = points[rows].mean(axis=0, keepdims=True)
-        lengths = cdist(centre, points, "minkowski", p=self._power)[0]
-        spread = lengths[rows].max()
+        from_centre = cdist(centre, points, "minkowski", p=self._power)[0]
+        spread = from_centre[rows].max()
         is_wanted = (forest.components != component) & (forest.core <= forest.bounds[component])
         others = np.flatnonzero(is_wanted)
         if not len(others):
             return
         # The row that is nearest to the centre has a light edge, which bounds the search.
-        nearest = np.full(len(rows), others[lengths[others].argmin()])
+        nearest = np.full(len(rows), others[from_centre[others].argmin()])
         yield forest.best_edges(Pairs(rows, nearest, self.space.distances(rows, nearest)))
-        count = _FIRST_CANDIDATES
-        while True:
+        for turn in itertools.count():
             # By the triangle inequality, no row that is farther from the centre can have an edge.
             bound = forest.bounds[component]
-            others = others[lengths[others] <= (spread + self._radius(bound)) * (1 + SUM_MARGIN)]
+            radius = self._radius(bound)
+            others = others[from_centre[others] <= (spread + radius) * (1 + SUM_MARGIN)]
             if not len(others):
                 return
-            by_length = np.argpartition(lengths[others], min(count, len(others) - 1))
-            nearest, others = others[by_length[:count]], others[by_length[count:]]
-            if count == _FIRST_CANDIDATES:  # For so few pairs, the setup of a scan would not pay.
-                gaps = cdist(points[rows], points[nearest], "minkowski", p=self._power)
-                i, j = np.nonzero(gaps <= self._radius(bound))
-                found = [self.space.close(rows[i], nearest[j], bound)]
+            size = _FIRST_CANDIDATES * 8**turn
+            order = np.argpartition(from_centre[others], min(size, len(others) - 1))
+            batch, others = others[order[:size]], others[order[size:]]
+            if turn == 0:  # For so few pairs, the setup of a scan would not pay.
+                lengths = cdist(points[rows], points[batch], "minkowski", p=self._power)
+                i, j = np.nonzero(lengths <= radius)
+                found = [self.space.close(rows[i], batch[j], bound)]
             else:
-                found = list(self._tiles(rows, nearest, bound))
+                found = list(self._tiles(rows, batch, bound))  # The scan of `BruteSearch`.
             yield from map(forest.best_edges, found)
-            count *= 8
 
     # SciPy's lengths and the space's distances.
 
     def _for_scipy(self, points: Floats) -> Floats:
         return points  # `is_measured_alike` has checked their range.
-
-    def _radius(self, eps: float) -> float:
-        if self.space.norm.rescales:  # Such a norm converts eps to a length itself.
-            return super()._radius(eps)
-        length = self.space.limit(eps) ** (0.5 if self._power == 2 else 1)
-        return length * (1 + SUM_MARGIN) + _TINY_GAP
 
     def _least_distance(self, lengths: Floats) -> Floats:
         """A lower bound on the distance of two rows whose length in SciPy is at least this."""
@@ -319,8 +322,9 @@ def _rows_beyond_lists(rows: Rows, lists: _NearestLists, listed: Pairs, forest: 
     bounds = forest.radii(rows)
     # An edge that only ties with the bound is needless if its component has a listed edge, unless
     # the forest wants all ties.
-    wants_ties = np.ones(len(forest.bounds), bool)
-    wants_ties[forest.components[listed.p]] = forest.ties
+    has_listed_edge = np.zeros(len(forest.bounds), bool)
+    has_listed_edge[forest.components[listed.p]] = True
+    wants_ties = forest.ties | ~has_listed_edge
     may_tie = (lightest_unlisted == bounds) & wants_ties[forest.components[rows]]
     return rows[(lightest_unlisted < bounds) | may_tie]
 

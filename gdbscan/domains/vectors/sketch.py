@@ -1,8 +1,9 @@
 """Builds the index "blocks": 16-bit copies of the points, from which most pairs can be ruled out.
 
-The *sketch* of a point is a row of 16-bit integers, its *cells*, times a scale factor, its *unit*.
-Processors multiply such integers twice as fast as float32, and add them exactly. A *square* is a
-squared Euclidean distance or length. `block_products.py` bounds squares from the sketches.
+The *sketch* of a point is its coordinates as 16-bit multiples of a scale factor, its *unit*.
+Processors multiply such integers twice as fast as float32, and add them exactly. A *cell* is an
+int32 that holds two of them. A *square* is a squared Euclidean distance or length. `Sketched`
+states the bounds of a square, which `block_products.py` computes.
 
 Two lower bounds save most of the products:
 
@@ -37,11 +38,11 @@ SLACK = 1 + 2.0**-9
 """A square from the sketches is divided by this. Rounding a point by e then costs the bound only
 a multiple of e^2, and not of e times the distance. `relative_error` has the derivation."""
 
-_LENGTH = 32000  # A sketch is this many units long. So its cells fit 16 bits, and its products 32.
+_LENGTH = 32000  # A sketch is this many units long. So it fits 16 bits, and its products 32.
 _LEAST_LENGTH = 1e-16  # A shorter point gets the unit of this length, and loses under `UNDERFLOW`.
 _OVERFLOW = 1e30  # Products of sketches with a larger square may overflow.
 _MAX_EXPONENT = 400  # The scale is within 2 to this power, so that its square fits float64.
-_STAGE_ENDS = 16, 32, 64, 96, 144, 208, 320, 512, 768, 1024  # In axes.
+_STAGE_AXES = 16, 32, 64, 96, 144, 208, 320, 512, 768, 1024  # The axes up to each stage's end.
 _MAX_ROTATED_AXES = 1100  # Past this, finding the principal axes costs more than it saves.
 _MIN_ROWS_PER_AXIS = 8  # With fewer rows, it does too.
 _LEADING_AXES = 128  # The groups are found along this many of the first axes.
@@ -52,8 +53,9 @@ _ROWS_PER_PRODUCT = 512  # A thread multiplies this many rows at a time.
 
 
 def relative_error(d: int) -> float:
-    """Beyond the `SLACK`, a square from the sketches is off by less than this of |x|^2 + |y|^2.
+    """The factor r that bounds what rounding to sketches does to the square of points x and y.
 
+    Of the true square and the rounded one, neither exceeds `SLACK * other + r * (|x|^2 + |y|^2)`.
     Rounding moves x by at most e = |x| sqrt(d) / (2 _LENGTH). For any t > 0, (a + b)^2 is at most
     (1 + t) a^2 + (1 + 1/t) b^2. Here a is the distance, b the two points' e, and 1 + t the slack.
     The last term covers the few steps in float32.
@@ -64,18 +66,20 @@ def relative_error(d: int) -> float:
 class Sketched(NamedTuple):
     """The sketches of some points, with a row for each point in each array.
 
-    Let xy be the dot product of the cells of points x and y up to the end of a stage. Their square
-    is then at least `squares[x, stage] + squares[y, stage] - units[x] * units[y] * xy`.
+    Let xy be the dot product of the integers of points x and y, up to the end of a stage. Then::
+
+        lower = squares[x, stage] + squares[y, stage] - units[x] * units[y] * xy
+        upper = lower * SLACK**2 + errors[x] + errors[y]
+
+    Their true square is at least `lower` at any stage, and at most `upper` at the last.
     """
 
     cells: Array
-    """The int16 cells. Each int32 of this array holds those of two axes."""
     units: Array
-    """Each unit times `sqrt(2 / SLACK)`, so that the formula above needs no other factor."""
+    """Each unit times `sqrt(2 / SLACK)`, so that `lower` needs no other factor."""
     squares: Array
     """The squared length up to the end of each stage, less an allowance for rounding."""
     errors: Floats
-    """A true square is below the last stage's times `SLACK ** 2`, plus its points' two errors."""
 
     def take(self, rows: Rows | slice) -> "Sketched":
         return Sketched._make(column[rows] for column in self)
@@ -86,22 +90,23 @@ class Projection:
 
     def __init__(self, points: Floats) -> None:
         n, d = points.shape
-        some = points[sample(n, min(2000, 200 + 4 * d))]
-        few = np.sort(some[:64], axis=0)
+        sampled = points[sample(n, min(2000, 200 + 4 * d))]
+        few = np.sort(sampled[:64], axis=0)
         self._origin = few[len(few) // 2]  # The median of a few rows along each axis.
-        some = some / 4 - self._origin / 4  # Quarters cannot overflow.
+        centred = sampled / 4 - self._origin / 4  # Quarters cannot overflow.
         # Nine rows in ten are within this size. Outliers must decide neither scale nor axes.
-        typical = float(np.sort(abs(some).max(axis=1))[len(some) * 9 // 10])
+        typical = float(np.sort(abs(centred).max(axis=1))[len(centred) * 9 // 10])
         exponent = min(max(math.frexp(typical)[1], -_MAX_EXPONENT), _MAX_EXPONENT)
+        # The scale only keeps squares within float32's range, so that factor of 4 does no harm.
         self.scale = 2.0**-exponent
-        some = np.clip(some, -typical, typical) / (typical or 1)
         self._axes = None
         if d <= _MAX_ROTATED_AXES and n >= _MIN_ROWS_PER_AXIS * d:
-            _, axes = eigh(some.T @ some)
+            clipped = np.clip(centred, -typical, typical) / (typical or 1)
+            _, axes = eigh(clipped.T @ clipped)
             self._axes = axes[:, ::-1] * self.scale
         # A stage that leaves out few axes would not pay for its test.
-        early_ends = [end // 2 for end in _STAGE_ENDS if end * 1.3 < d]
-        self.stage_ends = np.array([*early_ends, (d + 1) // 2])  # Cells are stored in pairs.
+        early_ends = [n_axes // 2 for n_axes in _STAGE_AXES if n_axes * 1.3 < d]
+        self.stage_ends = np.array([*early_ends, (d + 1) // 2])  # In cells.
         self._error = relative_error(d)
 
     def empty(self, n: int) -> Sketched:
@@ -115,7 +120,10 @@ class Projection:
 
     @np.errstate(over="ignore", invalid="ignore")
     def sketch(self, points: Floats, sketched: Sketched) -> Floats:
-        """Write the sketches into `sketched`, and return the projected points before rounding."""
+        """Write the sketches into `sketched`, and return the projected points before rounding.
+
+        A point that is too large for float32 is returned as 0, so that k-means can take it.
+        """
         moved = points - self._origin
         moved = moved * self.scale if self._axes is None else moved @ self._axes
         cells, units, squares, errors = sketched
@@ -129,7 +137,7 @@ def _round(
     points: Floats,
     stage_ends: Rows,
     error: float,
-    cells: Array,
+    integers: Array,
     units: Array,
     squares: Array,
     errors: Floats,
@@ -146,16 +154,16 @@ def _round(
                 points[i, axis] = 0
         unit = (math.sqrt(total) if total > _LEAST_LENGTH**2 else _LEAST_LENGTH) / _LENGTH
         per_unit = 1 / unit
-        cells[i, -1] = 0  # An odd number of axes leaves one to spare.
+        integers[i, -1] = 0  # An odd number of axes leaves one to spare.
         for axis in range(d):
-            cells[i, axis] = np.rint(points[i, axis] * per_unit)
+            integers[i, axis] = np.rint(points[i, axis] * per_unit)
         allowance = error * total + UNDERFLOW
-        square = first = 0  # The square of the cells before the axis `first`.
+        square = first = 0  # The square of the integers before the axis `first`.
         for stage in range(len(stage_ends)):
             stop = 2 * stage_ends[stage]
             for axis in range(np.uintp(first), np.uintp(stop)):
-                cell = np.intp(cells[i, axis])
-                square += cell * cell  # type: ignore[assignment]
+                integer = np.intp(integers[i, axis])
+                square += integer * integer  # type: ignore[assignment]
             first = stop
             squares[i, stage] = (square * unit * unit - allowance) / SLACK
         units[i] = unit * math.sqrt(2 / SLACK)
@@ -172,7 +180,7 @@ class Panels(NamedTuple):
     group: Rows
     """Each panel's group."""
     cells: Array
-    """`cells[panel, pair of axes, lane]`."""
+    """`cells[panel, cell, lane]`."""
     units: Array
     """`units[panel, lane]`."""
     squares: Array
@@ -180,7 +188,7 @@ class Panels(NamedTuple):
     errors: Floats
     """`errors[panel, lane]`."""
     stage_ends: Rows
-    """The pairs of axes after which two points may be ruled out."""
+    """The numbers of cells after which two points may be ruled out."""
 
 
 class Sketches:
@@ -292,8 +300,8 @@ def _separation(
     """The tables `Sketches.separation` and `Sketches.spacing`.
 
     Two groups are projected on the line through their centres. The square of the gap that remains
-    between them is a lower bound for any pair of their points. With the centres D apart, `between`
-    is D^2 and `gaps` is that gap times D, so the bound is `gaps**2 / between`.
+    between them is a lower bound for any pair of their points. With the centres D apart, `spacing`
+    is D^2 and `gaps` is that gap times D, so the bound is `gaps**2 / spacing`.
     """
     # reach[i, j] is how far group i gets from its centre towards j's, times their distance.
     reach = np.zeros((len(centres), len(centres)))
@@ -302,21 +310,31 @@ def _separation(
     def measure(i: int) -> None:
         for part in _slices(groups.sizes[i]):
             rows = groups[i][part]
-            along = (leading[rows] - centres[i]) @ centres.T
-            reach[i] = np.maximum(reach[i], (along - along[:, i, None]).max(axis=0))
+            products = (leading[rows] - centres[i]) @ centres.T  # (x - c_i) . c_j
+            towards = products - products[:, i, None]  # (x - c_i) . (c_j - c_i)
+            reach[i] = np.maximum(reach[i], towards.max(axis=0))
             largest_square[i] = np.maximum(largest_square[i], squares[rows].max())
 
     run.map(measure, range(len(centres)))
-    wide = centres.astype(np.float64)
-    own_squares = (wide * wide).sum(axis=1)
-    both_squares = own_squares[:, None] + own_squares
-    between = both_squares - 2 * wide @ wide.T  # The centres' squared distances.
+    centres64 = centres.astype(np.float64)
+    centre_squares = (centres64 * centres64).sum(axis=1)
+    both_squares = centre_squares[:, None] + centre_squares
+    spacing = both_squares - 2 * centres64 @ centres64.T
 
-    # Each product above is off by far less than this. It also covers the sketches' own rounding.
-    size = 2 * abs(largest_square) + own_squares
-    margin = 1e-4 * (size[:, None] + size) + UNDERFLOW
-    gaps = np.fmax(between - reach - reach.T - margin, 0)  # With `fmax`, NaN rules nothing out.
-    between_at_most = abs(between) + 1e-6 * both_squares + UNDERFLOW
-    separation = gaps**2 / between_at_most * 0.999  # The last factor allows for rounding.
+    margin = _gap_margin(largest_square, centre_squares)
+    gaps = np.fmax(spacing - reach - reach.T - margin, 0)  # With `fmax`, NaN rules nothing out.
+    # Against rounding, the divisor is made a little larger, and the quotient a little smaller.
+    spacing_at_most = abs(spacing) + 1e-6 * both_squares + UNDERFLOW
+    separation = gaps**2 / spacing_at_most * 0.999
     np.fill_diagonal(separation, -1)  # Each row is near itself, whatever the rounding.
-    return separation, between
+    return separation, spacing
+
+
+def _gap_margin(largest_square: Floats, centre_squares: Floats) -> Floats:
+    """For any two groups, far more than rounding can add to their entry of `gaps`.
+
+    The error of a product in float32 is a small share of its factors' squared lengths. Those are
+    given for each group: that of its longest point, and that of its centre.
+    """
+    magnitude = 2 * abs(largest_square) + centre_squares
+    return 1e-4 * (magnitude[:, None] + magnitude) + UNDERFLOW

@@ -3,15 +3,16 @@
 `NormSpace` is what dense and sparse rows share, and `Vectors` is the space of dense rows.
 `Norm.bind` creates them, and the indexes read their points.
 
-The *values* are the user's numbers, and the *points* are their embedding in float64. The *sum* of
-two points is the total of their *gaps*, or differences, along the axes, each raised to the norm's
-power. `norm.finish` turns a sum into a distance.
+The *values* are the user's numbers, and the *points* are their embedding in float64. The *gaps* of
+two points are their differences along the axes, a *term* is a gap raised to the norm's power, and
+their *sum* is the total of the terms. `norm.finish` turns a sum into a distance, and `limit` turns
+a radius into a sum. `p` and `q` are arrays of row numbers, which are paired up.
 
-Invariant: where `is_exact` holds, two rows are within eps exactly if their sum is at most
-`limit(eps)`. Otherwise only `measure` decides. Sums can be inexact in three ways:
+Invariant: where `is_exact` holds, as it nearly always does, two rows are within eps exactly if
+their sum is at most `limit(eps)`. Otherwise only `measure` decides. Sums are inexact in three ways:
 
-- `rounding`: the points were rounded, so no sum is trusted, and all pairs are measured from values.
-- `is_huge`: a sum may overflow. The pairs whose sums are out of range are measured from values.
+- `rounding > 0`: the points had to be rounded. `measure` takes every distance from the values.
+- `is_huge`: a sum may overflow. `measure` turns to the values where a sum is out of range.
 - `is_tiny`: a sum may underflow. The same applies, but a large sum can still rule a pair out.
 """
 
@@ -34,8 +35,8 @@ from gdbscan.domains.vectors.sums import (
     SUM_MARGIN,
     UNDERFLOW_MARGIN,
     Geometry,
-    by_parts,
     crossed_sums,
+    magnitude_range,
     maybe_within,
     paired_squares,
     paired_sums,
@@ -54,8 +55,7 @@ NEEDS_DENSE_ROWS = "it needs dense rows of numbers under a metric such as 'eucli
 NEEDS_OPEN_SPACE = "it does not wrap around a periodic box"
 
 _FILTERED_AXES = 6  # From this many axes on, `within` first rules out pairs with `maybe_within`.
-_KERNEL_CELLS = 1 << 15  # For more gaps than this, `sums` calls a compiled loop in place of NumPy.
-_BYTES = np.arange(256)
+_KERNEL_GAPS = 1 << 15  # For more gaps than this, `sums` calls a compiled loop in place of NumPy.
 
 
 class NormSpace(Space):
@@ -74,8 +74,8 @@ class NormSpace(Space):
     """Whether a sum may overflow."""
     is_tiny = False
     """Whether the sum of two rows that differ may underflow."""
-    _has_small_cells = False
-    """Whether some coordinate is so near 0 that a gap to it may underflow."""
+    _has_small_coordinates = False
+    """Whether some coordinate is so near 0 that the term of a gap to it may underflow."""
 
     def __init__(self, norm: Norm, values: Any, data: Data) -> None:
         super().__init__(data.n)
@@ -84,14 +84,14 @@ class NormSpace(Space):
         self.triangle = norm.triangle
         self.is_ratio = norm.is_ratio
         self.is_pairwise = norm.is_pairwise
-        self.names = cell_names(data)
+        self.names = cell_names(data)  # Of the columns. New rows are put in this order.
         self._limits: dict[float, float] = {}
         self._hold(values, data)
 
     @property
     def is_exact(self) -> bool:
         """Whether the sums of the points give the distances."""
-        return not (self.rounding or self.is_huge or self.is_tiny)
+        return self.rounding == 0 and not self.is_huge and not self.is_tiny
 
     @property
     def tie_margin(self) -> float:
@@ -109,7 +109,7 @@ class NormSpace(Space):
     def limit(self, eps: float) -> float:
         """The largest sum whose distance is at most eps."""
         if eps not in self._limits:
-            self._limits[eps] = _largest_sum_within(self.norm, eps)
+            self._limits[eps] = self.norm.largest_sum_within(eps)
         return self._limits[eps]
 
     def radius(self, eps: Any) -> float:
@@ -145,7 +145,7 @@ class NormSpace(Space):
         return space
 
     def _hold(self, values: Any, data: Data) -> None:
-        """Take in the first rows."""
+        """Set `values` and `points` to the first rows. `PackedRows` overrides it to skip points."""
         self.values, self.points = self._embedded(values, data)
         self._note_exactness(self.values, self.points)
 
@@ -161,19 +161,26 @@ class NormSpace(Space):
         """Update `rounding`, `is_huge` and `is_tiny` for rows that have just been added."""
         if not is_sparse(values):
             self.rounding = max(self.rounding, self.norm.rounding(values, points))
-        if not self.norm.rescales or self.power in (0, 1, math.inf):
-            return
-        least, greatest = _magnitudes(points.data if is_sparse(points) else points.reshape(-1))
+        # Sums out of range are noted only if the norm can measure such pairs from their values,
+        # and only if a term can be much larger or smaller than its gap.
+        if self.norm.rescales and self.power not in (0, 1, math.inf):
+            self._note_range(points)
+
+    def _note_range(self, points: Any) -> None:
+        """Update `is_huge` and `is_tiny` for points that have just been added."""
+        coordinates = points.data if is_sparse(points) else points.reshape(-1)
+        least, greatest = magnitude_range(coordinates)
         with np.errstate(over="ignore"):
             largest_sum = np.float_power(2 * greatest, self.power) * points.shape[1]
         self.is_huge |= bool(largest_sum > GREATEST_SUM)
-        # A float of the size x differs from any other by at least x / 2**54. So from the size
-        # `safe` on, a gap raised to the power is at least `LEAST_SUM`, and does not underflow.
-        safe = LEAST_SUM ** (1 / self.power) * 2.0**54
-        self._has_small_cells |= least < safe
-        # Small cells do harm only if two rows differ in nothing else. Sparse rows are not checked.
-        if self._has_small_cells and self.is_exact:
-            self.is_tiny = is_sparse(points) or _differ_only_below(self.points, safe)
+
+        least_safe_gap = LEAST_SUM ** (1 / self.power)
+        # A float of the size x differs from any other by at least x / 2**54.
+        least_safe_size = least_safe_gap * 2.0**54
+        self._has_small_coordinates |= least < least_safe_size
+        # They do harm only if two rows differ in nothing else. Sparse rows are assumed to.
+        if self._has_small_coordinates and self.is_exact:
+            self.is_tiny = is_sparse(points) or _differ_only_below(self.points, least_safe_size)
 
 
 class Vectors(NormSpace):
@@ -188,16 +195,22 @@ class Vectors(NormSpace):
     def __init__(self, norm: Norm, values: Array, data: Data) -> None:
         super().__init__(norm, values, data)
         self.term_cost = _term_cost(self.power)
-        self.geometry = Geometry(self.power, None if norm.sides is None else norm.sides / 2)
         self.is_periodic = norm.sides is not None
+        half_sides = None if norm.sides is None else norm.sides / 2
+        self.geometry = Geometry(self.power, half_sides)
         self._is_filtered = (
             self.power in FILTERED_POWERS and self.d >= _FILTERED_AXES and not self.is_periodic
         )
-        self.cost = self._operations_per_pair() * rates.OPERATION
+        self.cost = self._operations_per_pair() * rates.OPERATION  # In seconds.
+
+    @property
+    def _sums_rule_out_pairs(self) -> bool:
+        """Whether a large sum proves that two rows are far apart."""
+        return self.rounding == 0 and not self.is_huge
 
     def sums(self, p: Rows, q: Rows) -> Floats:
         is_euclidean = self.power == 2 and not self.is_periodic
-        is_large = not is_small(self.n) and len(p) * self.d > _KERNEL_CELLS
+        is_large = not is_small(self.n) and len(p) * self.d > _KERNEL_GAPS
         if is_euclidean and is_large and prefers_kernel(self.n):
             return paired_squares(self.points, np.ascontiguousarray(p), np.ascontiguousarray(q))
         return paired_sums(self.points, p, q, self.geometry)
@@ -205,24 +218,21 @@ class Vectors(NormSpace):
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
         if self.is_exact:
             return super().measure(p, q, cutoff)
-        if self.rounding:
-            distances = np.empty(len(p))
-            inexact = np.arange(len(p))
-        else:  # Most sums are in range.
-            sums = self.sums(p, q)
-            distances = self.norm.finish(sums)
-            inexact = np.flatnonzero((sums < LEAST_SUM) | (sums > GREATEST_SUM))
-        for part in cached_slices(len(inexact), self.d):
-            some = inexact[part]
-            distances[some] = self.norm.distances(self.values[p[some]], self.values[q[some]])
+        if self.rounding > 0:
+            return self._from_values(p, q)
+        sums = self.sums(p, q)
+        distances = self.norm.finish(sums)
+        out_of_range = np.flatnonzero((sums < LEAST_SUM) | (sums > GREATEST_SUM))
+        distances[out_of_range] = self._from_values(p[out_of_range], q[out_of_range])
         return distances
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
-        if self.rounding or self.is_huge:  # `Space.within` calls `measure` on every pair.
-            return super().within(rows, others, eps)
-        if not self.is_tiny:
+        """The pairs of one of `rows` and one of `others` that are within eps."""
+        if self.is_exact:
             return self._within_limit(rows, others, self.limit(eps))
-        # A sum below `LEAST_SUM` is unreliable, so all such pairs go on to be measured.
+        if not self._sums_rule_out_pairs:
+            return super().within(rows, others, eps)  # It calls `measure` on every pair.
+        # A sum below `LEAST_SUM` is unreliable, so `close` measures all such pairs again.
         p, q, _ = self._within_limit(rows, others, max(self.limit(eps), LEAST_SUM))
         return self.close(p, q, eps)
 
@@ -230,9 +240,11 @@ class Vectors(NormSpace):
         """The largest gap along one axis of two points within eps, not counting `rounding`."""
         if self.norm.rescales:  # Its sums may be out of range, so the norm converts eps itself.
             return float(self.norm.longest(eps)) * (1 + SUM_MARGIN) + UNDERFLOW_MARGIN
-        term = self.limit(eps) * (1 + SUM_MARGIN) + UNDERFLOW_MARGIN
+        largest_term = self.limit(eps) * (1 + SUM_MARGIN) + UNDERFLOW_MARGIN
+        if self.power == math.inf:
+            return largest_term
         with np.errstate(over="ignore"):
-            return term if self.power == math.inf else float(np.float_power(term, 1 / self.power))
+            return float(np.float_power(largest_term, 1 / self.power))
 
     def view(self, kind: type[V]) -> V | None:
         """Offer the points to an index that asks for a `PointView`."""
@@ -270,7 +282,7 @@ class Vectors(NormSpace):
 
     def _operations_per_pair(self) -> float:
         """What `within` takes for one pair, in `rates.OPERATION`. The numbers fit timings."""
-        if self.rounding or self.is_huge:  # Each pair is measured from its values.
+        if not self._sums_rule_out_pairs:  # Each pair goes through `measure`.
             return 20 * (1 + self.d)
         if not self._is_filtered:
             per_axis = 0.8 * self.term_cost + 3 * self.is_periodic
@@ -281,12 +293,20 @@ class Vectors(NormSpace):
         per_pair = 3  # The comparison with the limit, and the search for those that pass.
         return per_pair + self.d * per_axis
 
+    def _from_values(self, p: Rows, q: Rows) -> Floats:
+        """The distances of these pairs, by the slow way that needs no points."""
+        distances = np.empty(len(p))
+        for part in cached_slices(len(p), self.d):
+            distances[part] = self.norm.distances(self.values[p[part]], self.values[q[part]])
+        return distances
+
     def _within_limit(self, rows: Rows, others: Rows, limit: float) -> Pairs:
         """The pairs of one of `rows` and one of `others` whose sum is at most the limit."""
         self.calls.value += len(rows) * len(others)
         left, right = self.points[rows], self.points[others]
         if self._is_filtered and len(rows) > 1:
-            i, j = np.divmod(maybe_within(left, right, self.power, limit), len(others))
+            candidates = maybe_within(left, right, self.power, limit)
+            i, j = np.divmod(candidates, len(others))  # They index the flattened table of pairs.
             p, q = rows[i], others[j]
             sums = self.sums(p, q)
             return Pairs(p, q, self.norm.finish(sums)).where(sums <= limit)
@@ -301,17 +321,17 @@ class Vectors(NormSpace):
 
         It is `limit`, widened by what inexact points or sums may add, so that no pair is lost.
         """
-        if self.power == 0:
+        if self.power == 0:  # Rounding never makes equal numbers differ.
             return self.limit(eps)
         if self.is_exact:  # The term of a gap may have underflowed.
             return self.limit(eps) + UNDERFLOW_MARGIN
-        length = self.widest_gap(eps)
-        error = 2 * self.rounding
+        length = self.widest_gap(eps)  # It is also the greatest length of all gaps together.
+        gap_error = 2 * self.rounding  # Both points may be off.
         if self.power == math.inf:
-            return length + error
+            return length + gap_error
         if self.power < 1:  # Such a power is subadditive.
-            return float(length**self.power + self.d * error**self.power)
-        length += error * self.d ** (1 / self.power)  # This is Minkowski's inequality.
+            return float(length**self.power + self.d * gap_error**self.power)
+        length += gap_error * self.d ** (1 / self.power)  # This is Minkowski's inequality.
         return max(float(np.float_power(length, self.power)), LEAST_SUM)
 
     def _hold(self, values: Any, data: Data) -> None:
@@ -338,22 +358,6 @@ def dense_rows(space: Space) -> Vectors:
     return vectors
 
 
-def _largest_sum_within(norm: Norm, eps: float) -> float:
-    """Invert the monotone `finish` exactly, by a radix search over the bits of the sum.
-
-    Positive floats are ordered as their bits are. So each byte, from the highest on, is the
-    largest with which the distance is still at most eps. Eight calls of `finish` settle all.
-    """
-    bits = 0
-    for shift in range(56, -1, -8):
-        choices = _BYTES[:128] if shift == 56 else _BYTES  # The highest bit is the sign.
-        sums = (bits + (choices << shift)).view(np.float64)
-        with np.errstate(over="ignore", invalid="ignore"):
-            byte = int(np.count_nonzero(norm.finish(sums) <= eps)) - 1
-        bits += byte << shift
-    return float(np.int64(bits).view(np.float64))
-
-
 def _term_cost(power: float) -> int:
     """How many times as long as a square it takes to raise a gap to this power."""
     if power in (0, 1, 2, math.inf):
@@ -363,7 +367,8 @@ def _term_cost(power: float) -> int:
 
 def _common_type(upper: Array, lower: Array) -> Any:
     """A type that holds both arrays exactly."""
-    if upper.dtype.kind not in "mM":
+    holds_times = upper.dtype.kind in "mM"
+    if not holds_times:
         return common_type([upper, lower])
     dtype = np.result_type(upper, lower)
     if any((times.astype(dtype).astype(times.dtype) != times).any() for times in (upper, lower)):
@@ -371,24 +376,7 @@ def _common_type(upper: Array, lower: Array) -> Any:
     return dtype
 
 
-def _magnitudes(cells: Floats) -> tuple[float, float]:
-    """The least magnitude of a cell that is not 0, and the greatest."""
-
-    def extremes(part: slice) -> tuple[float, float]:
-        sizes = abs(cells[part])
-        smallest = sizes.min()
-        if smallest == 0:
-            # Sizes sort as their bits do. Subtracting 1 wraps 0 round to the largest unsigned
-            # integer, so the minimum skips the zeros.
-            bits = (sizes.view(np.uint64) - np.uint64(1)).min(keepdims=True) + np.uint64(1)
-            smallest = bits.view(np.float64)[0] or math.inf
-        return float(smallest), float(sizes.max())
-
-    least, greatest = zip((math.inf, 0.0), *by_parts(extremes, len(cells), 1), strict=True)
-    return min(least), max(greatest)
-
-
 def _differ_only_below(points: Floats, size: float) -> bool:
-    """Whether two rows differ, but only in cells below this size."""
+    """Whether two rows differ, but only in coordinates below this size."""
     coarse = np.where(abs(points) < size, 0, points)
     return bool((points[first_equal_rows(coarse)] != points).any())

@@ -6,7 +6,7 @@ the first axis to the last. With the power 2 it is the squared Euclidean distanc
 it counts the gaps that are not 0, and with the power inf it is the largest gap. A *limit* is the
 largest sum that lies within a radius.
 
-`space.py` measures with these functions. The compiled searches use `lanes.py`, which does the same
+`space.py` measures with these functions. The compiled trees use `tree_sums.py`, which does the same
 operations in the same order, so that both agree to the last bit.
 
 A *long* number is an integer that float64 would round, such as a timestamp in nanoseconds. It stays
@@ -74,6 +74,25 @@ def as_floats(values: Array) -> Floats:
     points = np.empty(values.shape)
     by_parts(lambda part: np.copyto(points[part], values[part], "unsafe"), *values.shape)
     return points
+
+
+def magnitude_range(numbers: Floats) -> tuple[float, float]:
+    """The least absolute value that is not 0, or else infinity, and the greatest."""
+
+    def extremes(part: slice) -> tuple[float, float]:
+        sizes = abs(numbers[part])
+        least = sizes.min()
+        if least == 0:
+            # Sizes sort as their bits do. Subtracting 1 wraps 0 round to the largest unsigned
+            # integer, so the minimum skips the zeros.
+            bits = (sizes.view(np.uint64) - np.uint64(1)).min(keepdims=True) + np.uint64(1)
+            least = bits.view(np.float64)[0] or math.inf
+        return float(least), float(sizes.max())
+
+    ranges = by_parts(extremes, len(numbers), 1)
+    least = min((low for low, _ in ranges), default=math.inf)
+    greatest = max((high for _, high in ranges), default=0.0)
+    return least, greatest
 
 
 # Gaps.

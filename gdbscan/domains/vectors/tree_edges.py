@@ -1,12 +1,14 @@
 """The lightest edges out of each component, from a k-d tree: one round of Borůvka's algorithm.
 
 An edge weighs the largest of its length and its ends' core distances (McInnes and Healy 2017; the
-search is that of March, Ram and Gray 2010). This search takes any core distances and finds all
-ties, as OPTICS needs. `tree_forest.py` is quicker where neither is needed.
+search is that of March, Ram and Gray 2010). This search takes any core distances, and finds the
+ties that OPTICS needs. `tree_forest.py` is quicker where neither is needed.
+
+Invariant: it proposes every lightest edge of a component, and a few heavier ones. It may leave out
+a tie that is no longer than an end's core distance, since the lists of nearest neighbours hold it.
 
 The kernel compares *sums*, which are distances before their root is taken, and a *limit* is a
-radius in the same terms. It knows a core distance only as two sums that bracket it. Edges are ruled
-out by the lower and limits are lowered by the upper, so it loses no edge and proposes a few extra.
+radius in the same terms. A core distance has no exact sum, so two sums bracket it.
 
 A *position* is a point's place in the order of the tree. The points of one leaf, their *home*, walk
 the tree together as `tree_walk.py` shows, each in one *lane* of a SIMD vector. A *mask* has a bit
@@ -51,8 +53,9 @@ class _CoreDistances(NamedTuple):
 
     distance: Floats
     sum_below: Floats
-    """NaN, which passes no test, if the core distance is infinite."""
+    """It rules edges out. It is NaN, which passes no test, if the core distance is infinite."""
     sum_above: Floats
+    """A limit may be lowered to it, since it is never too small."""
 
 
 class _Round(NamedTuple):
@@ -111,7 +114,11 @@ class TreeEdges:
         return run.stream(search, positions, threads=True)
 
     def _limits(self, bounds: Floats) -> Floats:
-        """Each bound as a limit: exactly for the widest, and otherwise from the table."""
+        """Each bound as a limit.
+
+        `space.limit` is exact but slow, so it converts only the widest. That caps the limits from
+        the table, which are quick but can be as loose as infinity.
+        """
         widest = float(bounds.max())
         limits = np.full(len(bounds), self._walker.space.limit(widest))
         narrower = np.flatnonzero(bounds < widest)
@@ -169,7 +176,10 @@ def _walk(
 
     Each edge lowers its component's limit. It returns the new end, or `_NO_ROOM`, and the steps.
     """
-    (component, of_node), (core, core_below, core_above), shared_limits, tie_margin = state
+    component, component_of_node = state.components.of_position, state.components.of_node
+    core_distance = state.cores.distance
+    core_below, core_above = state.cores.sum_below, state.cores.sum_above
+    shared_limits = state.limits
     home = stack[top - 1]
     first = tree.start[home]
     own_components, own_cores = load(component, first), load(core_below, first)
@@ -183,7 +193,7 @@ def _walk(
     while top and searching:
         top -= 1
         node = stack[top]
-        near = searching & not_equal(own_components, of_node[node])
+        near = searching & not_equal(own_components, component_of_node[node])
         near &= at_most(own_cores, load(limits, 0))
         if not near:
             continue
@@ -205,10 +215,12 @@ def _walk(
             hits &= at_most(sums, limit)
             if hits and end + LANES > len(edges.sums):
                 return _NO_ROOM, steps
-            # No edge of p weighs less than its core distance, so one such edge ends its search.
-            lightest = hits & at_most(sums, core_below[p]) & at_most(load(core, others), core[p])
-            if lightest:
-                hits = 1 << first_lane(lightest)
+            # An edge to a point in p's core ball that is no sparser weighs p's core distance. No
+            # edge of p is lighter, and its ties lie in that ball too, so it ends p's search.
+            in_core_ball = hits & at_most(sums, core_below[p])
+            unbeatable = in_core_ball & at_most(load(core_distance, others), core_distance[p])
+            if unbeatable:
+                hits = 1 << first_lane(unbeatable)
                 searching &= ~(1 << lane)
             store(sums, measured)
             while hits:
@@ -216,7 +228,7 @@ def _walk(
                 hits = without_first(hits)
                 edges.tails[end], edges.heads[end], edges.sums[end] = p, others + hit, measured[hit]
                 end += 1
-                last_tie = measured[hit] * (1 + SUM_MARGIN) + tie_margin
+                last_tie = measured[hit] * (1 + SUM_MARGIN) + state.tie_margin
                 most_weight = max(last_tie, core_above[p], core_above[others + hit])
                 if most_weight < limit:
                     limit = limits[lane] = shared_limits[own] = most_weight

@@ -57,7 +57,7 @@ class _GrowingForest(NamedTuple):
     core: Floats
     """The core distances, as sums."""
     components: Floats
-    """The component of each position at the start of the round."""
+    """The component of each position at the start of the round. SIMD compares them as floats."""
     lower: Floats
     """No edge from this position to another component weighs less."""
     parent: Rows
@@ -69,15 +69,17 @@ class _GrowingForest(NamedTuple):
 
 
 class _Candidates(NamedTuple):
-    """The edges that one round has found so far."""
+    """The edges that one round has found so far. An edge is stored at its *tail*, or near end."""
 
     bounds: Floats
-    """By component: only lighter edges are wanted. Threads lower them, and may undo each other."""
-    tails: Rows
-    """By component: the position at which its lightest edge starts, or `_NO_EDGE`."""
-    heads: Rows
-    """By position: the far end of its latest edge to lower a bound. `weights` has that weight."""
-    weights: Floats
+    """By component: only lighter edges are wanted. A thread may overwrite another's lower bound,
+    but that only prunes less. `_offer` decides which edge is the lightest."""
+    tail_of_component: Rows
+    """The position at which its lightest edge starts, or `_NO_EDGE`."""
+    head_of_tail: Rows
+    """The far end of the lightest edge that a position has found."""
+    weight_of_tail: Floats
+    """The weight of that edge."""
 
 
 def minimum_forest(walker: TreeWalker, core: Floats, eps: float, run: Run) -> Pairs:
@@ -87,11 +89,11 @@ def minimum_forest(walker: TreeWalker, core: Floats, eps: float, run: Run) -> Pa
     """
     tree = walker.tree
     n = len(tree.order)
-    components, lower, weights, bounds, new_weights = np.empty((5, n + LANES))
-    parent, tails, heads, new_tails, new_heads = np.empty((5, n + LANES), np.intp)
+    components, lower, weights, bounds, weight_of_tail = np.empty((5, n + LANES))
+    parent, tails, heads, tail_of_component, head_of_tail = np.empty((5, n + LANES), np.intp)
     components[n:] = lower[n:] = 0
     forest = _GrowingForest(core, components, lower, parent, tails, heads, weights)
-    candidates = _Candidates(bounds, new_tails, new_heads, new_weights)
+    candidates = _Candidates(bounds, tail_of_component, head_of_tail, weight_of_tail)
     too_heavy = math.nextafter(walker.space.limit(eps), math.inf)  # The least sum beyond eps.
     tasks = walker.tasks()
 
@@ -99,9 +101,10 @@ def minimum_forest(walker: TreeWalker, core: Floats, eps: float, run: Run) -> Pa
         _join_within_leaves(tree, walker.geometry, leaves, forest, too_heavy)
         positions = slice(tree.start[leaves[0]], tree.stop[leaves[-1]])
         candidates.bounds[positions] = too_heavy
-        candidates.tails[positions] = _NO_EDGE
+        candidates.tail_of_component[positions] = _NO_EDGE
 
     def find_candidates() -> None:
+        # Given `parent`, this also brings `components` up to date, in place.
         of_node = label_nodes(tree, components, run, parent).of_node
         # Every edge between components has an end outside the largest, which need not search.
         largest = int(statistics.mode(components[: n : n // _SAMPLE_SIZE + 1].tolist()))
@@ -206,15 +209,23 @@ def _search(
             tree, geometry, home, searching, limits, forest, of_node, candidates
         )
         steps += walked
-        # No edge of a point is lighter than its final limit, which later rounds can use.
-        store(larger(load(lower, first), load(limits, 0)), limits)
-        for lane in range(tree.stop[home] - first):
-            lower[np.uintp(first + lane)] = limits[lane]
+        _raise_lower_bounds(lower, first, tree.stop[home], limits)
         for lane in each_lane(improved):
-            _offer(
-                candidates.tails, candidates.weights, int(components[first + lane]), first + lane
-            )
+            p = first + lane
+            _offer(candidates.tail_of_component, candidates.weight_of_tail, int(components[p]), p)
     return done, steps
+
+
+@inlined
+def _raise_lower_bounds(lower: Floats, first: int, stop: int, limits: Floats) -> None:
+    """Raise `lower[first:stop]` to the lanes' final limits, for later rounds. It spoils `limits`.
+
+    A lane that has searched has no edge below its limit, or it would have lowered the limit to that
+    edge. Any other lane's limit is at most its `lower`, which therefore stays.
+    """
+    store(larger(load(lower, first), load(limits, 0)), limits)
+    for lane in range(stop - first):
+        lower[np.uintp(first + lane)] = limits[lane]
 
 
 @inlined
@@ -262,23 +273,25 @@ def _walk(
             if not hits:
                 continue
             store(weights, measured)
-            while hits:
+            while hits:  # Move on to a lighter lane for as long as there is one.
                 lightest = first_lane(hits)
                 hits &= below(weights, measured[lightest])
-            limits[lane] = candidates.bounds[own] = candidates.weights[p] = measured[lightest]
-            candidates.heads[p] = others + lightest
+            weight = measured[lightest]
+            limits[lane] = candidates.bounds[own] = candidates.weight_of_tail[p] = weight
+            candidates.head_of_tail[p] = others + lightest
             improved |= 1 << lane
     return improved, steps
 
 
 @borrowing
-def _offer(tails: Rows, weights: Floats, component: int, tail: int) -> None:
+def _offer(tail_of_component: Rows, weight_of_tail: Floats, component: int, tail: int) -> None:
     """Choose the edge from `tail` for the component, unless its chosen edge is no heavier."""
     while True:
-        old = tails[component]
-        if old != _NO_EDGE and weights[old] <= weights[tail]:
+        old = tail_of_component[component]
+        if old != _NO_EDGE and weight_of_tail[old] <= weight_of_tail[tail]:
             return
-        if compare_and_swap(tails, component, old, tail):  # It fails if another thread was first.
+        # The swap fails if another thread was first.
+        if compare_and_swap(tail_of_component, component, old, tail):
             return
 
 
@@ -294,15 +307,15 @@ def _take_lightest(
     """
     added = 0
     for component in range(first, stop):
-        tail = candidates.tails[np.uintp(component)]
+        tail = candidates.tail_of_component[np.uintp(component)]
         if tail == _NO_EDGE:
             continue
-        candidates.tails[component] = _NO_EDGE
+        candidates.tail_of_component[component] = _NO_EDGE
         candidates.bounds[component] = too_heavy
-        head = candidates.heads[tail]
+        head = candidates.head_of_tail[tail]
         root, absorbed = link_to_lower(forest.parent, component, head)
         if absorbed != root:
             forest.tails[absorbed], forest.heads[absorbed] = tail, head
-            forest.weights[absorbed] = candidates.weights[tail]
+            forest.weights[absorbed] = candidates.weight_of_tail[tail]
             added += 1
     return added
