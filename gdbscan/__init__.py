@@ -22,11 +22,11 @@ from gdbscan.pairs import Block, Pairs
 from gdbscan.predicates.aggregates import MinDensity, MinDistinct
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import Core, CorePredicate, MinPoints, MinWeight
-from gdbscan.predicates.functions import Where
 from gdbscan.predicates.listed import Neighbors
 from gdbscan.predicates.nearest import MutualNearest, Nearest
 from gdbscan.predicates.neighborhood import Fitted, Neighborhood
 from gdbscan.predicates.same import Different, Same
+from gdbscan.predicates.where import Where
 from gdbscan.protocols.command import Method, Option, Reader, Reading
 from gdbscan.protocols.cores import Cores
 from gdbscan.protocols.hooks import hookimpl

@@ -58,8 +58,8 @@ class Derived(Neighborhood):
         return any(part.follows_edges(data) for part in operands(self.inner))
 
 
-class _OneWay(Derived):
-    """An operand that is bound without a check of its symmetry."""
+class _MayBeOneWay(Derived):
+    """`inner` itself, but bound without a check of its symmetry."""
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
         return self.inner.bind_one_way(data, run)
@@ -72,19 +72,17 @@ class _OneWay(Derived):
 
 
 def allowing_one_way(predicate: Neighborhood) -> Neighborhood:
-    """The same formula, whose operands are bound with no check of their symmetry.
-
-    The bound operands can still be passed to `extender` and `graph_snapshot` of the original ones.
-    """
-    return map_operands(predicate, _OneWay)
+    """The same formula, for a call that accepts one-way relations, as with `directed=True`."""
+    return map_operands(predicate, _MayBeOneWay)
 
 
 @dataclass(frozen=True)
 class Reversed(Derived):
     """q is a neighbour of p if p is one of q under `inner`.
 
-    A formula is reversed operand by operand. Its built-in operands thus still filter the pairs
-    before a user's function sees them.
+    `(a & b).reversed()` is `a.reversed() & b.reversed()`, so that built-in operands still filter
+    the pairs before a user's function sees them. Hence `inner` is a formula only if this class is
+    called by its registered name, and `snapshot` then splits it in the same way.
     """
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
@@ -94,9 +92,11 @@ class Reversed(Derived):
         return reverse(self.inner.bind_one_way(data, run), run)
 
     def extender(self, fitted: Fitted) -> Extend:
-        # Reversing the bound relation again gives back what `inner` bound.
-        inner = unchecked(reverse(fitted.bound, Run()))
-        return self.inner.extender(fitted._replace(bound=inner, outgoing=not fitted.outgoing))
+        # `inner.extender` expects what `inner.bind` returned, so both steps of `bind` are undone:
+        # the reversal, and the check. `reverse` needs a run, and an extender is given none.
+        forward = reverse(fitted.bound, Run())
+        as_inner_fitted = fitted._replace(bound=unchecked(forward), outgoing=not fitted.outgoing)
+        return self.inner.extender(as_inner_fitted)
 
     def snapshot(self, data: Data) -> Neighborhood:
         return map_operands(self.inner, lambda part: part.snapshot(data).reversed())
@@ -126,26 +126,19 @@ class Symmetrized(Derived):
         return inner.mutual() if isinstance(inner, VariableBalls) else BothWays(inner, run)
 
     def extender(self, fitted: Fitted) -> Extend:
+        """Relate new objects in each direction, and combine the two relations as `how` says."""
         predicates = operands(self.inner)
-        if any(isinstance(predicate, Given) for predicate in predicates):
+        has_list_of_groups = any(isinstance(predicate, Given) for predicate in predicates)
+        if has_list_of_groups:
             raise TypeError(
                 "predict cannot take a list of groups inside symmetrized(). Pass it as by=."
             )
-        # The bound formula has hidden its operands, so they are bound again.
+        # Each operand's extender expects that operand's own relation, which `fitted.bound` hides.
         parts = [unchecked(part.bind_one_way(fitted.data, Run())) for part in predicates]
-
-        def one_direction(outgoing: bool) -> Extend:
-            # The k nearest of one operand need not pass the others, so no list is cut short.
-            extends = [
-                predicate.extender(fitted._replace(bound=part, k=0, outgoing=outgoing))
-                for predicate, part in zip(predicates, parts, strict=True)
-            ]
-            return lambda new, run: self._formula_of([extend(new, run) for extend in extends])
-
-        incoming = one_direction(outgoing=False)
-        outgoing = one_direction(outgoing=True)
+        extend_in = self._one_way_extender(parts, fitted._replace(outgoing=False))
+        extend_out = self._one_way_extender(parts, fitted._replace(outgoing=True))
         combine = Either if self.how == "either" else both
-        return lambda new, run: combine([incoming(new, run), outgoing(new, run)])
+        return lambda new, run: combine([extend_in(new, run), extend_out(new, run)])
 
     def snapshot(self, data: Data) -> Neighborhood:
         return Symmetrized(snapshot(self.inner, data), self.how)
@@ -155,6 +148,15 @@ class Symmetrized(Derived):
 
     def __repr__(self) -> str:
         return f"{self.inner!r}.symmetrized({self.how!r})"
+
+    def _one_way_extender(self, parts: list[Neighborhoods], fitted: Fitted) -> Extend:
+        """The extender of the formula `inner`, whose operands are bound as these `parts`."""
+        # The k nearest under one operand need not pass the others. With k=0, all are listed.
+        extends = [
+            predicate.extender(fitted._replace(bound=part, k=0))
+            for predicate, part in zip(operands(self.inner), parts, strict=True)
+        ]
+        return lambda new, run: self._formula_of([extend(new, run) for extend in extends])
 
     def _formula_of(self, parts: list[Neighborhoods]) -> Neighborhoods:
         """The formula `inner`, with these relations in place of its operands."""

@@ -7,7 +7,11 @@ That other neighbourhood is `inner`. There are three routes:
   in which all rows are neighbours.
 - If the groups are many and `inner.within_groups` offers it, one search serves them all.
 
-A group is numbered by its first row, so some numbers have an empty group.
+The index of a large group may also find that group's cores, links and borders by itself, without
+listing pairs. `Grouped.answers` collects those, and leaves the other groups to the engine.
+
+A group is numbered by its first row, so some numbers have an empty group. A "position" counts the
+rows as sorted by group. The search of a large group numbers that group's rows from 0.
 """
 
 import copy
@@ -29,7 +33,10 @@ from gdbscan.runtime.policy import Tunable
 from gdbscan.runtime.run import Run
 
 OWN_ANSWERS_FROM = Tunable(2000)
-"""From this size of group on, it pays to let an index find cores, links and borders itself."""
+"""From this size of group on, it pays to let an index find cores, links and borders itself.
+
+So such a group is never tested pair by pair, and a few of them do not share one search.
+"""
 
 ONE_SEARCH_FROM = Tunable(400_000)
 """The number of pairs in all groups from which one search for them all repays its start."""
@@ -76,15 +83,14 @@ class Grouped(Neighborhoods):
             search.prepare()
             self.threads &= search.threads
         self._groups = groups
-        self._searches = searches  # The rows of a search are positions in its group.
+        self._searches = searches  # By the number of each large group.
         self._is_large = np.zeros(len(groups), bool)
         self._is_large[list(searches)] = True
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
         group_of = self._groups.labels[rows]
         is_large = self._is_large[group_of]
-        small = group_of[~is_large]
-        yield from self._tested(rows[~is_large], self._groups.starts[small], small)
+        yield from self._tested_in_group(rows[~is_large], group_of[~is_large])
         for group in np.unique(group_of[is_large]).tolist():
             members = self._groups[group]
             asked = members.searchsorted(rows[group_of == group])
@@ -92,15 +98,15 @@ class Grouped(Neighborhoods):
                 yield pairs.renumbered(members)
 
     def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
-        """One thread's share of all pairs. The positions count the rows as sorted by group."""
+        """One thread's share of all pairs: those of the rows at these positions."""
         rows = self._groups.rows[positions]
         group_of = self._groups.labels[rows]
         is_large = self._is_large[group_of]
-        small = group_of[~is_large]
         if self.symmetric:  # It is enough to test each row against the later ones of its group.
-            yield from self._tested(rows[~is_large], positions[~is_large] + 1, small)
+            next_positions = positions[~is_large] + 1
+            yield from self._tested_from(rows[~is_large], group_of[~is_large], next_positions)
         else:
-            for pairs in self._tested(rows[~is_large], self._groups.starts[small], small):
+            for pairs in self._tested_in_group(rows[~is_large], group_of[~is_large]):
                 yield pairs.where(pairs.p != pairs.q)
         for group in np.unique(group_of[is_large]).tolist():
             within_group = positions[group_of == group] - self._groups.starts[group]
@@ -170,10 +176,15 @@ class Grouped(Neighborhoods):
 
     def _one_search(self, sizes: Rows) -> Neighborhoods | None:
         """One search for groups of these sizes, if `inner` offers it and their pairs are many."""
-        if self.inner is None or sizes @ sizes < ONE_SEARCH_FROM() + _TESTS_PER_ROW * self.n:
+        if self.inner is None:
             return None
-        if sizes.max() >= OWN_ANSWERS_FROM() * np.count_nonzero(sizes):
-            return None  # A few large groups repay a search each.
+        pairs_in_groups = sizes @ sizes
+        if pairs_in_groups < ONE_SEARCH_FROM() + _TESTS_PER_ROW * self.n:
+            return None
+        # The more groups there are, the larger one must be to justify starting a search for each.
+        n_groups = np.count_nonzero(sizes)
+        if sizes.max() >= OWN_ANSWERS_FROM() * n_groups:
+            return None
         # `within_groups` needs the groups numbered from 0 with no gaps.
         numbers = np.cumsum(sizes > 0) - 1
         return self.inner.within_groups(numbers[self.first])
@@ -189,7 +200,11 @@ class Grouped(Neighborhoods):
         # One row's search costs `subset_effort` tests, so a smaller group is quicker to test.
         return min(max(self.inner.subset_effort(), _SMALL_GROUP), largest)
 
-    def _tested(self, rows: Rows, starts: Rows, group_of: Rows) -> Iterator[Pairs]:
+    def _tested_in_group(self, rows: Rows, group_of: Rows) -> Iterator[Pairs]:
+        """Test each row against all of its group, which is `group_of[i]`."""
+        return self._tested_from(rows, group_of, self._groups.starts[group_of])
+
+    def _tested_from(self, rows: Rows, group_of: Rows, starts: Rows) -> Iterator[Pairs]:
         """Test each row against those from the position `starts[i]` to the end of its group."""
         sizes = self._groups.starts[group_of + 1] - starts
         for batch in batches(sizes, _TESTED_AT_ONCE):
@@ -197,10 +212,11 @@ class Grouped(Neighborhoods):
             q = self._groups.rows[ranges(starts[batch], sizes[batch])]
             yield Pairs(p, q).where(self.test(p, q))
 
-    def _searched(self, group: int, positions: Rows, joined: Joined) -> Iterator[Pairs]:
+    def _searched(self, group: int, within_group: Rows, joined: Joined) -> Iterator[Pairs]:
         """`pairs` of one large group's search, in the row numbers of the whole."""
         members = self._groups[group]
-        for pairs in self._searches[group].pairs(positions, lambda rows: joined(members[rows])):
+        search = self._searches[group]
+        for pairs in search.pairs(within_group, lambda rows: joined(members[rows])):
             yield pairs.renumbered(members)
 
 
@@ -250,5 +266,5 @@ class _Clique(Neighborhoods):
             components = joined(np.arange(row, self.n))
             apart = np.flatnonzero(components != components[0])
             if not len(apart):
-                return
+                return  # All later rows are joined with this one, and so with each other.
             yield Pairs.around(row, row + apart)

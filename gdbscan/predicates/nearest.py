@@ -11,8 +11,9 @@ in memory. "Fitted" rows are those that were clustered, as opposed to the new on
 import functools
 import math
 import weakref
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, MutableMapping
 from dataclasses import KW_ONLY, dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -49,18 +50,8 @@ class _ByNearest(MetricNeighborhood):
 
     @property
     def _need(self) -> Need:
-        # A search finds the object itself too.
+        """What the index is asked for: any radius, and one row more, as it finds the row itself."""
         return Need(math.inf, int(self.k) + 1)
-
-    def _search(self, data: Data, run: Run) -> "_NearestSearch":
-        """The search of these objects. Operands of one run that ask for the same one share it."""
-        arguments = (int(self.k), *map(id, (self.metric, self.key, self.index, data.values, run)))
-        search = _SEARCHES.get(arguments)
-        if search is None:
-            space = bind_space(self.metric, data.select(self.key), run)
-            searches = ExpandingSearch(space, self._need, self.index, run)
-            search = _SEARCHES[arguments] = _NearestSearch(searches, self, data)
-        return search
 
     def _own_nearest(self, fitted: Fitted, radii: Floats) -> Extend:
         """For `predict`: relate a new object to its k nearest fitted rows.
@@ -111,7 +102,7 @@ class Nearest(_ByNearest):
     """
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
-        return _NearestGraph(self._search(data, run), self.index, run)
+        return _NearestGraph(_NearestSearch.shared(self, data, run), self.index, run)
 
     def extender(self, fitted: Fitted) -> Extend:
         balls = fitted.bound
@@ -156,7 +147,7 @@ class MutualNearest(_ByNearest):
     """
 
     def bind(self, data: Data, run: Run) -> Neighborhoods:
-        return _MutualGraph(self._search(data, run), self.index, run)
+        return _MutualGraph(_NearestSearch.shared(self, data, run), self.index, run)
 
     def extender(self, fitted: Fitted) -> Extend:
         assert isinstance(fitted.bound, _MutualGraph)
@@ -166,17 +157,30 @@ class MutualNearest(_ByNearest):
 class _NearestSearch:
     """The `radii` and the `stored` arcs of all rows. Each is found when it is first needed.
 
-    Usually the index lists the nearest, and the radii are read from those lists. An index that has
-    `_direct_radii` goes the other way: the arcs are then the balls of those radii.
+    One follows from the other, and the index decides which comes first:
+
+    - Usually it lists the nearest, which are the arcs. The radii are read from those.
+    - If it has `_direct_radii`, the arcs are the balls of those radii.
     """
 
-    def __init__(self, searches: ExpandingSearch, predicate: _ByNearest, data: Data) -> None:
-        self.space = searches.space
-        self._searches = searches
-        # This k counts the row itself, so it is one more than the predicate's.
-        self._k = searches.need.k
-        # The key in `_SEARCHES` holds ids of objects. Keeping those alive stops any reuse of an id.
-        self._arguments = predicate, data
+    # The searches by their arguments. An entry lasts while some relation holds the search.
+    _in_use: ClassVar[MutableMapping[Hashable, "_NearestSearch"]] = weakref.WeakValueDictionary()
+
+    @classmethod
+    def shared(cls, predicate: _ByNearest, data: Data, run: Run) -> "_NearestSearch":
+        """The search of these objects. Operands of one run that ask for the same one share it."""
+        compared_by_id = predicate.metric, predicate.key, predicate.index, data.values, run
+        arguments = (predicate._need, *map(id, compared_by_id))
+        search = cls._in_use.get(arguments)
+        if search is None:
+            search = cls._in_use[arguments] = cls(predicate, data, run)
+        return search
+
+    def __init__(self, predicate: _ByNearest, data: Data, run: Run) -> None:
+        self._kept_alive = predicate, data  # So no other object gets an id that `shared` has seen.
+        self.space = bind_space(predicate.metric, data.select(predicate.key), run)
+        self._searches = ExpandingSearch(self.space, predicate._need, predicate.index, run)
+        self._k = predicate._need.k  # It counts the row itself.
 
     @functools.cached_property
     def stored(self) -> StoredArcs | None:
@@ -203,10 +207,10 @@ class _NearestSearch:
         Some indexes find the radii, and then the balls of those, sooner than they list the nearest.
         """
         searches = self._searches
-        # `widest` is the search with no limit on the radius. If it `shrinks`, it narrows its radii
-        # as it goes.
+        # `widest` is the search with no limit on the radius. One that `shrinks` its radii as it
+        # goes needs no narrower search before it, and so can be asked directly.
         if self.space.n and searches.shrinks and isinstance(searches.widest, AnyRadiusSearch):
-            return searches.widest.kth_distances(self._k, math.inf, searches.run)
+            return searches.widest.kth_distances(self._k, searches.need.eps, searches.run)
         return None
 
     def _arcs(self) -> Iterator[Pairs]:
@@ -225,12 +229,12 @@ class _NearestSearch:
         return self._searches.run.stream(balls, rows, search.threads and self.space.threads)
 
 
-# The searches that are in use, by their arguments. An entry lasts while some relation holds it.
-_SEARCHES: weakref.WeakValueDictionary[Hashable, _NearestSearch] = weakref.WeakValueDictionary()
-
-
 class _NearestGraph(VariableBalls):
-    """`Nearest`, bound. It lists the stored arcs or, if they were too many, searches the balls."""
+    """`Nearest`, bound. It lists the stored arcs or, if they were too many, searches the balls.
+
+    It is one-way, unless `.symmetrized("both")` or the subclass has made it `symmetric`. It then
+    keeps only the arcs that hold both ways.
+    """
 
     def __init__(self, nearest: _NearestSearch, index: str | Index, run: Run) -> None:
         super().__init__(nearest.space, index, run)
@@ -246,7 +250,7 @@ class _NearestGraph(VariableBalls):
             return
         self.threads = True
         if self.symmetric:
-            self._mutual_radii = self.radii  # They are found here, before any thread asks.
+            _ = self.radii  # `_mutual` needs them, so they are found before any thread asks.
 
     def neighbors(self, rows: Rows) -> Iterator[Pairs]:
         stored = self._nearest.stored
@@ -274,24 +278,24 @@ class _NearestGraph(VariableBalls):
 
     def _mutual(self, arcs: Pairs) -> Pairs:
         """Those of these arcs that hold the other way too."""
-        return arcs.within(self._mutual_radii[arcs.q])
+        return arcs.within(self.radii[arcs.q])
 
 
 class _MutualGraph(_NearestGraph):
-    """`MutualNearest`, bound. The overrides restore the defaults of `Neighborhoods`.
-
-    So ties between cores go by row number, no duplicates are collapsed, and no subset is offered.
-    """
+    """`MutualNearest`, bound. It has the pairs of `Nearest(k).symmetrized("both")`."""
 
     symmetric = True
 
     def rank(self, rows: Rows) -> Rows:
+        """Of equally near cores a border joins the lowest row, as docs/semantics.md promises."""
         return rows
 
     def twins(self, rows: Rows) -> None:
+        """No rows are merged, and `duplicates="once"` compares keys rather than distances."""
         return None
 
     def take(self, rows: Rows) -> None:
+        """With no subsets on offer, `by=` filters the pairs, and does not search each group."""
         return None
 
 

@@ -6,11 +6,11 @@ from gdbscan.predicates.aggregates import MinDensity, MinDistinct
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import Core, CorePredicate, KnownCores, MinPoints, MinWeight, Over
 from gdbscan.predicates.directions import Reversed, Symmetrized
-from gdbscan.predicates.functions import Where
 from gdbscan.predicates.listed import Neighbors
 from gdbscan.predicates.nearest import MutualNearest, Nearest
 from gdbscan.predicates.neighborhood import Neighborhood
 from gdbscan.predicates.same import Different, Same
+from gdbscan.predicates.where import Where
 from gdbscan.protocols.hooks import hookimpl
 
 

@@ -1,9 +1,13 @@
 """Neighbourhoods by keys: `Same`, which also serves `by=`, and its negation `Different`.
 
-`grouped.py` searches the groups of equal keys. Here they also keep their values, so that `predict`
-can put a new object in the group with its value. A predicate's `extender` does that, for the
-"members": the clustered rows that a new object may join. Its `snapshot` is what a result keeps,
-with its own copy of any list of keys. `graph_snapshot` is None, since no key reads a graph's edges.
+A key either picks a value from each object (a function or a column), or is itself a list with a
+value for each row. `lists_values` tells which. `grouped.py` searches the groups of equal values.
+
+The other methods serve a result, which must put new objects into those groups for `predict`:
+
+- `snapshot` is the predicate that the result keeps, with its own copy of a list.
+- `extender` relates new objects to the "members", the clustered rows that they may join.
+- `graph_snapshot` is None, since no key reads a graph's edges.
 """
 
 import dataclasses
@@ -81,15 +85,20 @@ class Same(Grouping):
     def values_of(self, new: Data) -> Data:
         return new.select(self.key)
 
-    def snapshot(self, data: Data) -> Neighborhood:
-        return with_own_values(self, data)
+    def snapshot(self, data: Data, name: str = _VALUES) -> Neighborhood:
+        """A list of values is copied into a `Given`. Messages call that list `name`."""
+        # A subclass stays as it is, since `Given` would lose what it overrides.
+        if type(self) is Same and lists_values(self.key, data):
+            return Given(data.column(name, self.key).values)
+        return self
 
 
 @dataclass(frozen=True, eq=False)
 class Given(Grouping):
-    """`Same` for a value in each row that the objects themselves do not show.
+    """The snapshot of `Same(values)`, where the user gave a list with a value for each row.
 
-    So `predict` must be told the values of new objects, and passes those in place of the objects.
+    A new object does not show its value. So `predict` takes a list of those too, and that list is
+    the `new` of `values_of`.
     """
 
     values: Any
@@ -139,42 +148,35 @@ class Different(Neighborhood):
         groups = Same(self.key).extender(fitted._replace(bound=fitted.bound.groups))
         return lambda new, run: _AcrossGroups(groups(new, run))
 
+    def snapshot(self, data: Data) -> Neighborhood:
+        """A list of keys is replaced by an array with the number of each row's group."""
+        if not lists_values(self.key, data):
+            return self
+        keys = data.column(_VALUES, self.key).values
+        return dataclasses.replace(self, key=Data(keys).groups("The key"))
+
+    # The next two are asked of the snapshot, so any list of keys is that array by then.
+
     def own_key(self) -> Any:
-        """What it picks from each object. An array, as `snapshot` makes it, picks nothing."""
+        """The function or columns that it reads of each object, if any."""
         return None if isinstance(self.key, np.ndarray) else self.key
 
     def listed_values(self) -> list[Array]:
-        """Such an array, in which rows must be equal too to count as duplicates."""
+        """The group numbers, if any. Two rows are duplicates only if these are equal too."""
         return [self.key] if isinstance(self.key, np.ndarray) else []
-
-    def snapshot(self, data: Data) -> Neighborhood:
-        same = Same(self.key).snapshot(data)
-        if not isinstance(same, Given):
-            return self
-        return dataclasses.replace(self, key=Data(same.values).groups("The key"))
 
     def graph_snapshot(self, bound: Neighborhoods, graph: Any) -> None:
         return None
 
 
-def with_own_values(predicate: Neighborhood, data: Data, name: str = _VALUES) -> Neighborhood:
-    """The predicate, with its own copy of any values for each row. Messages call them `name`."""
-    if not isinstance(predicate, Same):
-        return predicate.snapshot(data)
-    # `Given` would lose what a subclass overrides.
-    if type(predicate) is Same and lists_values(predicate.key, data):
-        return Given(data.column(name, predicate.key).values)
-    return predicate
-
-
 def lists_values(key: Any, data: Data) -> bool:
-    """Whether this holds a value for each row, and is no way to pick one from an object."""
+    """Whether this key is a list with a value for each row, rather than a function or columns."""
     is_picker = key is None or callable(key) or isinstance(key, str | int)
     return not (is_picker or data.names_columns(key))
 
 
 class ValueGroups(Grouped):
-    """The groups of rows with equal `values`."""
+    """`Same`, bound: the groups of rows with equal `values`. A missing value is an error."""
 
     def __init__(self, values: Data) -> None:
         super().__init__(values.groups(_VALUE), None)
@@ -182,17 +184,18 @@ class ValueGroups(Grouped):
 
 
 class _MemberGroups:
-    """The groups of some rows, with one value for each, for new objects to join."""
+    """The groups of the members, with one value for each group, for new objects to join."""
 
     def __init__(self, groups: ValueGroups, members: Rows) -> None:
         firsts, self._group_of_member = np.unique(groups.first[members], return_inverse=True)
         self._values = groups.values.as_column().boxed[firsts].tolist()
-        self._names = groups.values.names if is_frame(groups.values.values) else None
+        self._column_names = groups.values.names if is_frame(groups.values.values) else None
 
     def extended(self, values: Data) -> Grouped:
         """The groups of the members, and then of new objects with these values."""
-        if self._names and set(self._names) == set(values.names or ()):
-            values = values.select(self._names)
+        # Keys of several columns are compared by position, so new ones are put in the same order.
+        if self._column_names and set(self._column_names) == set(values.names or ()):
+            values = values.select(self._column_names)
         values = values.as_column()
         # The new values are first checked alone, so that an error counts rows as the caller does.
         values.groups(_VALUE)

@@ -4,6 +4,12 @@ Invariant: whether a neighbourhood weighs enough depends on no order of addition
 converts weights to integer "units", whose sums are exact. Which scale applies depends on all
 weights of the data set, so a caller that sees them in parts adds up their `WeightKinds` first.
 
+A scale has two kinds of user, which must agree on every sum:
+
+- `weight_at_least` makes the core test of a whole data set. It uses the units if they fit an int64.
+  For the two `_Long` scales it adds up the weights themselves instead, in `_FullSum`.
+- Incremental and distributed clustering keep their own sums of units.
+
 Under `duplicates="once"`, some rows add nothing to a sum. `one_of_each` picks those that do.
 """
 
@@ -63,7 +69,7 @@ class WeightKinds(NamedTuple):
     """Floats that are not whole, or are too large to be told from their rounding."""
     negative: int = 0
     huge: int = 0
-    """Weights past `MAX_THRESHOLD`."""
+    """Weights past `MAX_THRESHOLD`, the largest total that the engine adds up to in an int64."""
 
     @classmethod
     def of(cls, weights: Array) -> "WeightKinds":
@@ -102,7 +108,7 @@ class WeightScale(ABC):
         if kinds.negative:
             return _LongFractions(total) if kinds.fractions else _LongIntegers(total)
         if total <= 0 or total == math.inf:
-            return _Foregone(total)
+            return _AllOrNone(total)
         if kinds.fractions:
             return _Shares(total)
         return _LongIntegers(total) if kinds.huge or total > MAX_THRESHOLD else _Integers(total)
@@ -117,7 +123,7 @@ class WeightScale(ABC):
         """Any of the data set's weights, as integers."""
 
 
-class _Foregone(WeightScale):
+class _AllOrNone(WeightScale):
     """No weight is negative, and so every sum reaches this total, or none does."""
 
     @property
@@ -140,7 +146,7 @@ class _Integers(WeightScale):
 
 
 class _Shares(WeightScale):
-    """A weight becomes its share of the total, times `MAX_THRESHOLD`."""
+    """A weight becomes its share of the total, in units of 1 / `MAX_THRESHOLD`, which is 2**-61."""
 
     @property
     def threshold(self) -> int:
@@ -258,8 +264,9 @@ def one_of_each(
 ) -> Mask:
     """Mark the one row that counts of each set of duplicates: the first of the heaviest.
 
-    Rows are duplicates if none of the bound predicates in `parts` tells them apart, and they are
-    equal in each of the `listed` arrays. Where a part cannot say, their `keys` are compared.
+    `parts` has the bound neighbourhood, and then whatever restricts it, such as `by=`. Rows are
+    duplicates if no part tells them apart, and they are equal in each of the `listed` arrays.
+    Where a part cannot say, their `keys` are compared.
     """
     first = _first_duplicates(parts, keys, listed)
     if weights is None:
@@ -276,8 +283,10 @@ def _first_duplicates(parts: list[Neighborhoods], keys: Data, listed: Sequence[A
     # A user's function is not asked: equal values count once even if it puts them apart.
     by_part = [part.twins(rows) for part in parts if not part.calls_function]
     firsts = [first for first in by_part if first is not None]
-    # Without distances, all rows of a group are duplicates to the relation, whatever their values.
-    if len(firsts) < len(parts) or not parts[0].has_distances:
+    some_part_cannot_say = len(firsts) < len(parts)
+    # A neighbourhood with no distances, such as `Same`, takes a whole group for duplicates.
+    merges_unequal_keys = not parts[0].has_distances
+    if some_part_cannot_say or merges_unequal_keys:
         firsts.append(first_equal(keys.hashables()))
     firsts += [first_equal(values.tolist()) for values in listed]
     return first_equal_in_all(firsts)

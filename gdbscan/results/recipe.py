@@ -37,10 +37,10 @@ from gdbscan.predicates.neighborhood import (
     as_neighborhood,
     bind_checked,
     fold,
-    map_operands,
+    snapshot,
 )
 from gdbscan.predicates.precomputed import is_matrix
-from gdbscan.predicates.same import Given, Same, with_own_values
+from gdbscan.predicates.same import Given, Same
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.runtime.run import Run
 
@@ -96,10 +96,10 @@ class Recipe:
         keys = data.select(key)
         recipe = cls(
             data,
-            with_snapshots(neighborhood, keys),
+            snapshot(neighborhood, keys),
             key,
-            by=None if by is None else with_own_values(Same(by), data, "by"),
-            where=None if where is None else with_snapshots(where, data),
+            by=None if by is None else Same(by).snapshot(data, "by"),
+            where=None if where is None else snapshot(where, data),
             border=border,
             n_jobs=run.n_jobs,
             series=data.series,
@@ -244,11 +244,6 @@ class Recipe:
         except Exception:
             state["core"] = None
         return state
-
-
-def with_snapshots(predicate: Neighborhood, keys: Data) -> Neighborhood:
-    """The predicate with a copy of each list of groups in it, which the user may later change."""
-    return map_operands(predicate, lambda part: with_own_values(part, keys))
 
 
 def with_attributes(data: Data, attributes: dict[Any, list[Any]]) -> Data:

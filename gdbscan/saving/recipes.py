@@ -20,12 +20,12 @@ from gdbscan.data import Data, is_frame, is_graph, is_series, is_sparse
 from gdbscan.data.graph import Graph
 from gdbscan.predicates.cores import CorePredicate
 from gdbscan.predicates.measures import as_measure, default_metric
-from gdbscan.predicates.neighborhood import Neighborhood, as_neighborhood, map_operands
-from gdbscan.predicates.same import Given, Same, with_own_values
+from gdbscan.predicates.neighborhood import Neighborhood, as_neighborhood, map_operands, snapshot
+from gdbscan.predicates.same import Given, Same
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.protocols.spaces import Measure, Space
 from gdbscan.results.fields import array, expect, mapping, rows, sequence
-from gdbscan.results.recipe import Recipe, with_attributes, with_snapshots
+from gdbscan.results.recipe import Recipe, with_attributes
 from gdbscan.saving.checked import Foreign, Refused, hashable
 from gdbscan.saving.values import Encoder
 
@@ -135,12 +135,12 @@ def read_recipe(fields: dict[str, Any], data: Data, asks: dict[str, str]) -> Rec
         # The caller passed this predicate to `load`. Any lists of groups in it are copied, since
         # the caller may change them later.
         keys = with_attributes(data, attributes).select(key)
-        neighborhood = with_snapshots(as_neighborhood(neighborhood), keys)
+        neighborhood = snapshot(as_neighborhood(neighborhood), keys)
     expect(isinstance(neighborhood, Neighborhood), "the predicate")
     by = fields["by"]
     # A recipe holds `by` as a `Same` of a column or function, or as a `Given` value for each row.
     if by is not None and not isinstance(by, Given):
-        by = with_own_values(Same(by), with_attributes(data, attributes))
+        by = Same(by).snapshot(with_attributes(data, attributes))
     edges = sequence(fields["edges"])
     recipe = LoadedRecipe(
         data, neighborhood, key, by, border, series=data.series, attributes=attributes, edges=edges
@@ -158,7 +158,7 @@ def _read_later_fields(recipe: Recipe, fields: dict[str, Any], asks: dict[str, s
     expect(isinstance(recipe.core, CorePredicate | None), "the core predicate")
     recipe.where = fields.get("where")
     if "where" in asks:
-        recipe.where = with_snapshots(as_neighborhood(recipe.where), recipe.objects)
+        recipe.where = snapshot(as_neighborhood(recipe.where), recipe.objects)
     expect(isinstance(recipe.where, Neighborhood | None), "the restriction")
     recipe.directed = fields.get("directed", False)
     expect(type(recipe.directed) is bool, "the direction")

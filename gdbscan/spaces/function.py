@@ -29,7 +29,7 @@ from gdbscan.spaces.distance_function import DistanceFunction
 
 _SPOT_CHECKS = 64  # The pairs on which a claim is tested.
 _SCANNED_ROWS = 4  # These meet all rows, in search of pairs that an index would only just rule out.
-_LONGEST_CALL = 50 * rates.SETUP  # Compiled code hears no Ctrl-C for this long.
+_LONGEST_CALL = 50 * rates.SETUP  # The seconds for which a compiled loop may ignore Ctrl-C.
 
 
 @dataclass(frozen=True)
@@ -111,15 +111,20 @@ class _Findings:
     """What a space and its subsets have learnt of their function, and need not learn again."""
 
     seconds_per_pair: float | None = None
-    passed_spot_check: bool = False
-    passed_on_pairs: bool = False
-    """Whether `_spot_check_pairs`, the first part of `spot_check`, has passed."""
+    passed_pair_checks: bool = False
+    """Whether `_spot_check_pairs` has passed."""
+    passed_all_checks: bool = False
+    """Whether `spot_check`, which includes those, has passed."""
     misses_measured: int = 0
-    """How many pairs that the lower bound ruled out have been measured all the same."""
+    """How many "misses", pairs that the lower bound ruled out, have been measured all the same."""
 
 
 class FunctionSpace(Space):
-    """The distances that a `Metric` gives. `lower_bound` is a space that an index can search."""
+    """The distances that a `Metric` gives.
+
+    The user's lower bound has one of two forms. A metric becomes the space `lower_bound`, which an
+    index can search. A plain function stays in `function.bounds`, and is called pair by pair.
+    """
 
     tiles = False  # A rectangle of pairs is no cheaper than its pairs one by one.
     opaque = True  # Nothing is known of the function but what the user has declared.
@@ -148,6 +153,7 @@ class FunctionSpace(Space):
 
     @property
     def _has_bound(self) -> bool:
+        """Whether there is a lower bound of either form."""
         return self.lower_bound is not None or self.function.has_bound
 
     @property
@@ -165,6 +171,7 @@ class FunctionSpace(Space):
     # Measuring.
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
+        """The distance of each pair, or its lower bound if that is already past the cutoff."""
         # `Space.distances` has counted every pair as a call, but `_ask` counts the real ones.
         self.calls.value -= len(p)
         distance = np.zeros(len(p))
@@ -174,11 +181,8 @@ class FunctionSpace(Space):
             is_near = bounds <= claims.widened(cutoff)
             distance[asked] = bounds
             if self._findings.misses_measured < _SPOT_CHECKS and not is_near.all():
-                # A random pair would be too far apart to show a wrong bound, unlike the least miss.
-                self._findings.misses_measured += 1
                 misses = asked[~is_near]
-                least = misses[[distance[misses].argmin()]]
-                self._check_misses(p[least], q[least], distance[least], cutoff)
+                self._check_nearest_miss(p[misses], q[misses], distance[misses], cutoff)
             asked = asked[is_near]
         distance[asked] = self._ask(p[asked], q[asked], cutoff)
         return distance
@@ -195,7 +199,7 @@ class FunctionSpace(Space):
         if self.lower_bound is not None:
             candidates = self.lower_bound.within(rows, others, claims.widened(eps))
             return self.refine(candidates, eps).within(eps)
-        if self._has_bound or not self.function.compiled or policy.is_small(self.n):
+        if self.function.has_bound or not self.function.compiled or policy.is_small(self.n):
             return super().within(rows, others, eps)
         # Pairs among `rows` take the usual way, which spares the call for a row and itself.
         is_in_rows = np.zeros(self.n, bool)
@@ -258,7 +262,11 @@ class FunctionSpace(Space):
         return space
 
     def twins(self, rows: Rows) -> Rows | None:
-        """Duplicates are equal objects that both the lower bound and the function put 0 apart."""
+        """Duplicates are equal objects that both the lower bound and the function put 0 apart.
+
+        They only save calls, so None is always right. They are looked for only under a lower bound
+        that finds duplicates of its own, and can measure any object (`can_extend`).
+        """
         bound = self.lower_bound
         under_bound = bound.twins(rows) if bound is not None and bound.can_extend else None
         if under_bound is None:
@@ -269,8 +277,9 @@ class FunctionSpace(Space):
         copies = np.flatnonzero(data_rows[first] != data_rows)
         if not len(copies):
             return first
-        # Equal objects need not be 0 apart. A DNA read with an unknown base is an example.
-        for some in np.array_split(copies, int(len(copies) * self.cost / _LONGEST_CALL) + 1):
+        n_batches = int(len(copies) * self.cost / _LONGEST_CALL) + 1
+        for some in np.array_split(copies, n_batches):
+            # Equal objects need not be 0 apart. A DNA read with an unknown base is an example.
             a, b = data_rows[first[some]], data_rows[some]
             apart = some[self.function.distances(a, b, math.inf, self.calls) != 0]
             first[apart] = apart
@@ -284,7 +293,7 @@ class FunctionSpace(Space):
     def test(self, p: Rows, q: Rows, eps: float) -> Mask:
         # Another part of a predicate such as `a & b` has chosen these pairs. The function may fail
         # on any other, so the spot check samples these.
-        if not self._findings.passed_on_pairs:
+        if not self._findings.passed_pair_checks:
             some = sample(len(p), _SPOT_CHECKS)
             self._spot_check_pairs(p[some], q[some], eps)
         pairs = Pairs(p, q, self.distances(p, q, eps))
@@ -293,14 +302,14 @@ class FunctionSpace(Space):
         return accepted
 
     def spot_check(self, eps: float) -> None:
-        if self._findings.passed_spot_check or self.n < 2:
+        if self._findings.passed_all_checks or self.n < 2:
             return
         self._spot_check_pairs(*sample_pairs(self.n, _SPOT_CHECKS), eps)
         if self.triangle:
             claims.spot_check_triangles(self)
         if self.lower_bound is not None:
             self._spot_check_near_misses(eps)
-        self._findings.passed_spot_check = True
+        self._findings.passed_all_checks = True
 
     def confirm(self, pairs: Pairs, eps: float) -> None:
         """Raise if these measured pairs differ the other way round, or are below their bound."""
@@ -323,7 +332,7 @@ class FunctionSpace(Space):
             claims.refuse_similarity(self.function, pairs.renumbered(self._data_rows), self.calls)
         if self.function.takes_cutoff:
             claims.spot_check_cutoff(self, pairs, eps)
-        self._findings.passed_on_pairs = True
+        self._findings.passed_pair_checks = True
 
     def _spot_check_near_misses(self, eps: float) -> None:
         """Measure pairs that the lower bound only just rules out, which an index never shows."""
@@ -332,6 +341,12 @@ class FunctionSpace(Space):
         bounds = self._bounds(p, q)
         misses = np.flatnonzero(bounds > claims.widened(eps))
         nearest = misses[np.argsort(bounds[misses], kind="stable")[:_SPOT_CHECKS]]
+        self._check_misses(p[nearest], q[nearest], bounds[nearest], eps)
+
+    def _check_nearest_miss(self, p: Rows, q: Rows, bounds: Floats, eps: float) -> None:
+        """Of these misses, measure the one with the least bound: the likeliest to be wrong."""
+        self._findings.misses_measured += 1
+        nearest = [bounds.argmin()]
         self._check_misses(p[nearest], q[nearest], bounds[nearest], eps)
 
     def _check_misses(self, p: Rows, q: Rows, bounds: Floats, eps: float) -> None:

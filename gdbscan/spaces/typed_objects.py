@@ -1,6 +1,8 @@
 """A user's objects in a form that compiled code can index quickly, for the loops of `calls.py`.
 
 `typed_objects` packs the objects, and `item(borrowed(objects), i)` gives one of them in a loop.
+A new kind of object needs a form in `typed_objects` and, unless `form[i]` reads it, a body in
+`_item`. The second half of the file has the few steps that must be written as LLVM code.
 
 numba counts the references to each array and string by atomic steps, which take longer than a short
 function does, and far longer when threads contend for one count. So the objects lie end to end in
@@ -61,11 +63,11 @@ def typed_objects(data: Data) -> Any:
         table = data.matrix()
         return None if table is None or table.dtype == object else np.ascontiguousarray(table)
     # A compiled loop needs all objects to have one type.
-    if len({(type(item), *_layout(item)) for item in data.objects}) != 1:
+    if len(set(map(_type_in_numba, data.objects))) != 1:
         return None
     first = data.objects[0]
     if isinstance(first, str):
-        return _strings(StringColumn.of(data.objects))
+        return _packed_strings(StringColumn.of(data.objects))
     if type(first) is np.ndarray and first.ndim == 1:
         lengths = np.fromiter(map(len, data.objects), np.intp)
         return _Arrays(np.concatenate(data.objects), offsets(lengths))
@@ -77,37 +79,39 @@ def typed_objects(data: Data) -> Any:
     return None if values.dtype == object else values
 
 
-def _layout(item: Any) -> tuple[Any, ...]:
-    """What makes two arrays different types to numba."""
-    if not isinstance(item, np.ndarray):
-        return ()
-    return item.dtype, item.ndim, item.flags.c_contiguous, item.flags.writeable
+def _type_in_numba(obj: Any) -> tuple[Any, ...]:
+    """What two objects must share to have one type in compiled code."""
+    if not isinstance(obj, np.ndarray):
+        return (type(obj),)
+    return type(obj), obj.dtype, obj.ndim, obj.flags.c_contiguous, obj.flags.writeable
 
 
-def _strings(column: StringColumn) -> _Strings | _NarrowStrings:
+def _packed_strings(column: StringColumn) -> _Strings | _NarrowStrings:
     """Pack the strings, each with 1, 2 or 4 bytes per character as its highest code point needs.
 
     The buffer has a copy of the whole text for each width that occurs, the widest first to keep it
     aligned. Each string points into the copy of its own width. A narrower copy garbles it, but is
     never read there.
     """
-    highest = np.maximum.reduceat(column.codes, column.starts[:-1])
+    starts = column.starts[:-1]
+    highest = np.maximum.reduceat(column.codes, starts)
     widths = np.select([highest < 2**8, highest < 2**16], [1, 2], 4)
-    firsts = column.starts[:-1] * widths
+    first_bytes = starts * widths
     copies = []
     for width in (4, 2, 1):
         if (widths == width).any():
-            copies.append(column.codes.astype(f"u{width}").view(np.uint8))
-            firsts[widths < width] += len(copies[-1])  # Narrower strings lie behind this copy.
+            copy = column.codes.astype(f"u{width}").view(np.uint8)
+            copies.append(copy)
+            first_bytes[widths < width] += len(copy)  # Narrower strings lie behind this copy.
     is_ascii = highest < 2**7
-    spans = np.column_stack([firsts, column.lengths.astype(np.intp), widths, is_ascii])
-    kind = _NarrowStrings if (widths == 1).all() else _Strings
-    return kind(np.concatenate(copies), spans)
+    spans = np.column_stack([first_bytes, column.lengths.astype(np.intp), widths, is_ascii])
+    form = _NarrowStrings if (widths == 1).all() else _Strings
+    return form(np.concatenate(copies), spans)
 
 
 def item(objects: Any, i: int) -> Any:
     """In compiled code, object i of `borrowed(typed_objects(data))`."""
-    raise NotImplementedError
+    raise NotImplementedError  # Python never calls it, and numba takes its body from `_item`.
 
 
 @overload(item, jit_options={"forceinline": True})
@@ -135,35 +139,39 @@ def _item(objects: Any, i: Any) -> Any:
     return bodies.get(tuple_class, element)
 
 
-# An intrinsic is called with the types of its arguments. It returns `signature(result, *arguments)`
-# and a function, here always `write`, that emits the LLVM code. numba releases the value that this
-# returns, so `write` must add a reference (`incref`) to any counted value that it passes through.
+# numba calls an intrinsic while it compiles, with the TYPES of the arguments. It returns
+# `signature(result, *arguments)` and a function, here always `write`, that emits the LLVM code.
+# `write` gets the arguments' `values`, LLVM's `builder` of instructions, and numba's `context`.
+# numba later releases what `write` returns, so a counted value that is passed on needs an `incref`.
 
 
-@intrinsic
-def borrowed(_: Any, objects: Any) -> Any:
-    """In compiled code, the same objects with no count of references to their arrays."""
-
-    def uncounted(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-        if isinstance(kind, types.BaseTuple):
-            fields = zip(kind, cgutils.unpack_tuple(builder, value), strict=True)
-            uncounted_fields = [uncounted(context, builder, *field) for field in fields]
-            return context.make_tuple(builder, kind, uncounted_fields)
-        if not isinstance(kind, types.Array):
-            context.nrt.incref(builder, kind, value)
-            return value
-        array = context.make_array(kind)(context, builder, value)
+def _uncounted(context: Any, builder: Any, value_type: Any, value: Any) -> Any:
+    """Emit the value with no count on it if it is an array, or on the arrays of a tuple."""
+    if isinstance(value_type, types.Array):
+        array = context.make_array(value_type)(context, builder, value)
         array.meminfo = cgutils.get_null_value(array.meminfo.type)  # `meminfo` holds the count.
         return array._getvalue()
-
-    def write(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        return uncounted(context, builder, objects, values[0])
-
-    return signature(objects, objects), write
+    if isinstance(value_type, types.BaseTuple):
+        fields = zip(value_type, cgutils.unpack_tuple(builder, value), strict=True)
+        uncounted_fields = [_uncounted(context, builder, *field) for field in fields]
+        return context.make_tuple(builder, value_type, uncounted_fields)
+    context.nrt.incref(builder, value_type, value)  # A `List` keeps its count.
+    return value
 
 
 @intrinsic
-def inlined(_: Any, result: Any) -> Any:
+def borrowed(_: Any, objects_type: Any) -> Any:
+    """In compiled code, the same objects with no count of references to their arrays."""
+
+    def write(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        (objects,) = values
+        return _uncounted(context, builder, objects_type, objects)
+
+    return signature(objects_type, objects_type), write
+
+
+@intrinsic
+def inlined(_: Any, result_type: Any) -> Any:
     """In compiled code, `inlined(fn(a, b))` is `fn(a, b)` with the function's body inlined.
 
     numba offers this only as an option of the function, which is the user's. So the call that has
@@ -171,14 +179,16 @@ def inlined(_: Any, result: Any) -> Any:
     """
 
     def write(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        written = (each for block in builder.function.blocks for each in block.instructions)
-        calls = list(filter(_calls_compiled_function, written))
+        (result,) = values
+        emitted = (each for block in builder.function.blocks for each in block.instructions)
+        calls = list(filter(_calls_compiled_function, emitted))
         if calls:
-            calls[-1].attributes.add("alwaysinline")
-        context.nrt.incref(builder, result, values[0])
-        return values[0]
+            call_of_fn = calls[-1]
+            call_of_fn.attributes.add("alwaysinline")
+        context.nrt.incref(builder, result_type, result)
+        return result
 
-    return signature(result, result), write
+    return signature(result_type, result_type), write
 
 
 def _calls_compiled_function(instruction: Any) -> bool:
@@ -187,17 +197,22 @@ def _calls_compiled_function(instruction: Any) -> bool:
 
 
 @intrinsic
-def _string(_: Any, buffer: Any, first: Any, length: Any, width: Any, is_ascii: Any) -> Any:
-    """The string that lies in the buffer from its `first` byte on."""
+def _string(
+    _: Any, buffer_type: Any, first_type: Any, length_type: Any, width_type: Any, ascii_type: Any
+) -> Any:
+    """In compiled code, the string that lies in the buffer from its first byte on."""
 
     def write(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        bytes_ = context.make_array(buffer)(context, builder, values[0]).data
+        buffer, first_byte, length, width, is_ascii = values
+        address = context.make_array(buffer_type)(context, builder, buffer).data
+        # The struct starts as zeros, so the string has no count.
         string = cgutils.create_struct_proxy(types.unicode_type)(context, builder)
-        string.data = builder.gep(bytes_, [values[1]])
-        string.length = values[2]
-        string.kind = builder.trunc(values[3], string.kind.type)
-        string.is_ascii = builder.trunc(values[4], string.is_ascii.type)
+        string.data = builder.gep(address, [first_byte])  # This is `address + first_byte`.
+        string.length = length
+        string.kind = builder.trunc(width, string.kind.type)  # `trunc` casts to fewer bits.
+        string.is_ascii = builder.trunc(is_ascii, string.is_ascii.type)
         string.hash = string.hash.type(_NOT_HASHED)
         return string._getvalue()
 
-    return signature(types.unicode_type, buffer, first, length, width, is_ascii), write
+    argument_types = buffer_type, first_type, length_type, width_type, ascii_type
+    return signature(types.unicode_type, *argument_types), write

@@ -92,16 +92,14 @@ def check_neighborhood(
     with as_failure():
         formula = allowing_one_way(predicate) if directed else predicate
         bound = formula.bind(data, run)
-        near = _relation(bound)
-        assert_none(~near.diagonal(), lambda p: f"{show(p)} is not its own neighbour.")
+        listed = _relation(bound)
+        assert_none(~listed.diagonal(), lambda p: f"{show(p)} is not its own neighbour.")
         if bound.symmetric or not directed:
             assert_none(
-                near & ~near.T,
+                listed & ~listed.T,
                 lambda p, q: f"Not symmetric: {show(p)} has {show(q)}, but not back.",
             )
-        if definition:
-            near = np.array([[bool(definition(a, b)) for b in data.objects] for a in data.objects])
-            np.fill_diagonal(near, True)
+        near = _defined(definition, data) if definition else listed
         distances = all_pairs(data.n, bound.distances) if bound.has_distances else None
         check_bound(bound, near, distances, show, run)
         _check_subset(bound, near, show)
@@ -122,7 +120,12 @@ def _check_extender(predicate: Neighborhood, data: Data, run: Run) -> None:
     whole = predicate.bind(data, run)
     if not _extender_if_any(predicate, Fitted(unchecked(whole), data, np.arange(data.n))):
         return
+    # `old`, `new` and `members` are rows of `data`. `Fitted` counts the old rows alone.
     old = np.sort(sample(data.n, (data.n + 1) // 2))
+    batches = np.array_split(np.setdiff1d(np.arange(data.n), old), 2)
+    # Some fitted rows are no members, as border objects and noise are none in a real result.
+    is_member = np.arange(len(old)) % 3 != 1
+    members = old[is_member]
     old_data = data.take(old)
     try:
         bound = predicate.bind(old_data, run)
@@ -133,32 +136,31 @@ def _check_extender(predicate: Neighborhood, data: Data, run: Run) -> None:
 
     def depends_on_the_others(new_row: int) -> bool:
         """Whether this object's neighbours change with the objects that are bound beside it."""
-        # Such a metric depends on the data as a whole, as on the ranges of columns.
         if bound.space is not None and bound.space.learnt() is not None:
-            return True
+            return True  # The metric learns from all objects, say the ranges of their columns.
         rows = np.append(old, new_row)
         together = _relation(predicate.bind(data.take(rows), run))
-        is_as_in_whole = np.array_equal(together, near[np.ix_(rows, rows)])
-        return not (is_as_in_whole and np.array_equal(together[:-1, :-1], among_old))
+        differs_from_whole = not np.array_equal(together, near[np.ix_(rows, rows)])
+        changes_the_old = not np.array_equal(together[:-1, :-1], among_old)
+        return differs_from_whole or changes_the_old
 
-    def check_batch(extend: Extend, new: Rows, lists: Mask) -> None:
-        found = _members_listed(extend(data.take(new), run), len(members), len(new))
-        wrong = np.argwhere(found != lists[np.ix_(new, old[members])])
-        if len(wrong) and not depends_on_the_others(new[wrong[0, 0]]):
-            i, j = wrong[0]
-            raise AssertionError(
-                f"extender {'wrongly gives' if found[i, j] else 'lost'} the member "
-                f"{data.show(old[members[j]])} for the new object {data.show(new[i])}."
-            )
-
-    # Some fitted rows are no members, as border objects and noise are none in a real result.
-    members = np.flatnonzero(np.arange(len(old)) % 3 != 1)
-    batches = np.array_split(np.setdiff1d(np.arange(data.n), old), 2)
     for outgoing in [False] if bound.symmetric else [False, True]:
-        fitted = Fitted(unchecked(bound), old_data, members, outgoing=outgoing)
-        if extend := _extender_if_any(predicate, fitted):
-            for new in filter(len, batches):
-                check_batch(extend, new, near if outgoing else near.T)
+        fitted = Fitted(unchecked(bound), old_data, np.flatnonzero(is_member), outgoing=outgoing)
+        extend = _extender_if_any(predicate, fitted)
+        if not extend:
+            continue
+        expected = near if outgoing else near.T
+        for new in filter(len, batches):
+            found = _members_listed(extend(data.take(new), run), len(members), len(new))
+            wrong = np.argwhere(found != expected[np.ix_(new, members)])
+            if not len(wrong):
+                continue
+            i, j = wrong[0]
+            if not depends_on_the_others(new[i]):
+                raise AssertionError(
+                    f"extender {'wrongly gives' if found[i, j] else 'lost'} the member "
+                    f"{data.show(members[j])} for the new object {data.show(new[i])}."
+                )
 
 
 def _extender_if_any(predicate: Neighborhood, fitted: Fitted) -> Extend | None:
@@ -191,6 +193,13 @@ def _relation(bound: Neighborhoods) -> Mask:
     return near
 
 
+def _defined(definition: Callable[[Any, Any], Any], data: Data) -> Mask:
+    """The matrix `near`, as the user's definition gives it. Each row is its own neighbour."""
+    near = np.array([[bool(definition(a, b)) for b in data.objects] for a in data.objects])
+    np.fill_diagonal(near, True)
+    return near
+
+
 def _check_subset(bound: Neighborhoods, near: Mask, show: Show) -> None:
     some = half_of(bound.n)
     if subset := bound.take(some):
@@ -206,6 +215,7 @@ def check_bound(
     bound.prepare()
     rows = np.arange(bound.n)
     chunks = [chunk for chunk in np.array_split(rows, 3) if len(chunk)]
+    # The rows descend, since `neighbors` must not rely on their order.
     blocks = [pairs for chunk in chunks for pairs in bound.neighbors(chunk[::-1].copy())]
     assert_same_pairs("neighbors", blocks, near, show, distances)
     blocks_by_row = np.bincount(np.concatenate([np.unique(pairs.p) for pairs in blocks]))
@@ -213,7 +223,8 @@ def check_bound(
         blocks_by_row > 1, lambda p: f"The neighbours of {show(p)} come in more than one block."
     )
 
-    once = Pairs.concatenate(p for chunk in chunks for p in bound.pairs(chunk, nothing_joined))
+    shares = (bound.pairs(chunk, nothing_joined) for chunk in chunks)
+    once = Pairs.concatenate(pairs for share in shares for pairs in share)
     both_ways = [once, once.flipped()] if bound.symmetric else [once]
     assert_same_pairs("pairs", [*both_ways, Pairs(rows, rows)], near, show, distances)
     tested = all_pairs(bound.n, bound.test)
@@ -233,10 +244,10 @@ def _check_clusters(
     bound: Neighborhoods, near: Mask, weights: Rows, total: int, show: Show, run: Run
 ) -> None:
     """The engine, with any shortcuts of `bound`, must give the clusters of `reference`."""
-    first = border_rule("first", bound, Data([]))
+    first = border_rule("first", bound, Data([]))  # Only a user's own rule reads the objects.
     labels, is_core = gdbscan(bound, weight_at_least(total, weights), first, run)
     right_labels, right_cores = right_clusters(near, weights, total)
-    unit = "points" if weights.min() else "weight, with the weights 0, 1, 2, 0, ..."
+    unit = "points" if (weights == 1).all() else "weight, with the weights 0, 1, 2, 0, ..."
     where = f"A shortcut is wrong. Where a core needs {total} {unit},"
     assert_none(
         is_core != right_cores,

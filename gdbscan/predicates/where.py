@@ -1,7 +1,13 @@
 """`Where`: the neighbourhood that a user's test of two objects defines.
 
 `Where` is bound as balls of radius 0, in a space where a pair that fails the test is at distance 1.
-So it shares the calling conventions and the checks of a user's metric, whose classes it extends.
+So it shares the calling conventions and the checks of a user's metric, in three layers:
+
+- `_TruthFunction`, a `DistanceFunction`, calls the test and turns its answers into 0 and 1.
+- `_TruthSpace`, a `FunctionSpace`, picks each pair's direction, and checks the other one.
+- `_PassingPairs`, a `Balls`, lists the pairs at distance 0 by trying them all.
+
+Where a call allows a one-way relation, the last two are replaced by their `_OneWay` subclasses.
 """
 
 import copy
@@ -86,9 +92,10 @@ class Where(Neighborhood):
         # The search asks `fn(new, member)`. Unless `outgoing`, `fn(member, new)` is wanted.
         if isinstance(members, _OneWayTruthSpace) and not fitted.outgoing:
             members = members.reversed()
-        queries = BallQueries(members, Need(0), "brute")
+        queries = BallQueries(members, Need(eps=0), index="brute")
 
         def extend(new: Data, run: Run) -> Neighborhoods:
+            # These are a metric's plain balls, so they are told how a test differs from a metric.
             passing = queries.balls(new, run)
             passing.has_distances = False
             passing.symmetric = fitted.bound.symmetric
@@ -149,7 +156,8 @@ class _TruthFunction(DistanceFunction):
 
     def _holds(self, a: Rows, b: Rows, calls: CallCounter) -> Mask:
         calls.value += len(a)
-        results = self._distance(a, b)
+        results = self._distance(a, b)  # The base class keeps the user's function by this name.
+        # `telling_numbers` has a 0 for each result but a number other than 0 and 1.
         if not self._returns_counts and telling_numbers(results).any():
             self._refuse_unless_count(a, b, results, calls)
             self._returns_counts = True
@@ -163,15 +171,16 @@ class _TruthFunction(DistanceFunction):
         similarity.
         """
         numbers = telling_numbers(results)
-        # The most telling result is a NaN, a negative number, or else the largest.
-        i = np.where(numbers < 0, np.inf, numbers).argmax()
+        # One result is judged: a NaN, or failing that a negative number, or else the largest.
+        is_nan = np.isnan(numbers)
+        i = is_nan.argmax() if is_nan.any() else np.where(numbers < 0, np.inf, numbers).argmax()
         number = float(numbers[i])
         calls.value += 2
         to_themselves = self.to_themselves(np.array([a[i], b[i]]))
         is_distance = (abs(to_themselves) <= NEARLY_ZERO * number).all()
         is_full_score = np.allclose(to_themselves, 1) or np.allclose(to_themselves, 100)
         is_similarity = is_full_score and not number.is_integer()
-        if is_distance or is_similarity or not number > 0:
+        if is_distance or is_similarity or is_nan[i] or number < 0:
             raise ValueError(
                 f"The neighbourhood's function gave {results[i]} for "
                 + self.show(a[i], b[i])
@@ -215,6 +224,6 @@ class _OneWayTruthSpace(_TruthSpace):
         """Confirm nothing: a pair may hold one way only."""
 
     def _oriented(self, p: Rows, q: Rows) -> tuple[Rows, Rows]:
-        """The rows of the data in the order in which the function gets them."""
+        """The data's rows for these rows of the space, in the order of the function's arguments."""
         a, b = self._data_rows[p], self._data_rows[q]
         return (b, a) if self._is_reversed else (a, b)
