@@ -183,7 +183,7 @@ class MinCorrelated(MinPoints):
 
     def bind_beside(self, parts: list[Neighborhoods], data: Data, weights: Array | None) -> Cores:
         """Bind, and reuse the subspaces if `parts`, the call's bound neighbourhoods, have them."""
-        models = self.of.models(parts, data)
+        models = self.of.reuse_or_fit(parts, data)
         # `counting` makes the test ignore all neighbours outside this mask.
         return super().bind(data, weights).counting(models.dims < models.d)
 

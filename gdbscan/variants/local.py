@@ -5,8 +5,9 @@ learns from them, such as the directions in which they spread. The distance of t
 follows from their two models, and a variant's neighbourhoods are the balls under that distance.
 
 A variant defines two steps: `learn` makes a summary of each point's surroundings, and `model` turns
-the summaries into `LocalModels`. PreDeCon and 4C learn from a ball: see `local_ball.py`. COPAC and
-ERiC learn from the k nearest: see `NearestPCA` in `copac.py`.
+the summaries into `LocalModels`. It inherits `surroundings` and `fit`, which calls those two steps,
+from one of two bases: `LocalBall` in `local_ball.py` for PreDeCon and 4C, or `NearestPCA` in
+`copac.py` for COPAC and ERiC.
 
 The core predicate `MaxDim`, which limits the dimensionality of a core's model, is here too.
 """
@@ -70,8 +71,9 @@ class LocalModels(Space):
     array([2.])
     """
 
+    # `LocalNeighborhood.bind` sets these three after the fit. By the last two, a core predicate
+    # knows the models that it can reuse.
     origin: tuple[float, ...]
-    # `bind` records these, so that a core predicate can reuse the models and need not fit them.
     predicate: "LocalNeighborhood"
     data: Data
 
@@ -158,17 +160,19 @@ class LocalNeighborhood(Neighborhood):
 
     def extender(self, fitted: Fitted) -> Extend:
         """For `predict`. A new point learns from the fitted ones, whose models do not change."""
+        old_balls = cast(Balls, fitted.bound)  # What `bind` returned.
         old_points = euclidean(fitted.data.select(self.key), Run())
-        queries = BallQueries(old_points, self.surroundings, self.index)
+        old_index = BallQueries(old_points, self.surroundings, self.index)
 
         def extend(new: Data, run: Run) -> Neighborhoods:
-            around = queries.balls(new.select(self.key), run)
-            space = cast(Vectors, around.space)
-            _check_points(space, new)
-            summaries = self._summaries_of_new(space.points, around.surroundings())
-            added = self.model(space.points[old_points.n :], summaries, run)
-            models = models_of(fitted.bound).followed_by(added)
-            balls = self.extended_balls(cast(Balls, fitted.bound), models, around, run)
+            around = old_index.balls(new.select(self.key), run)
+            old_and_new = cast(Vectors, around.space)
+            _check_points(old_and_new, new)
+            summaries = self._summaries_of_new(old_and_new.points, around.surroundings())
+            new_models = self.model(old_and_new.points[old_points.n :], summaries, run)
+            models = models_of(old_balls).followed_by(new_models)
+            balls = self.extended_balls(old_balls, models, around, run)
+            # Of the old points, only those that a new one may join are kept, such as the cores.
             return fitted.among_members(balls)
 
         return extend
@@ -180,7 +184,7 @@ class LocalNeighborhood(Neighborhood):
         order = np.argsort(np.concatenate([block.rows for block in blocks]))
         return np.concatenate(summaries)[order]
 
-    def models(self, parts: list[Neighborhoods], data: Data) -> LocalModels:
+    def reuse_or_fit(self, parts: list[Neighborhoods], data: Data) -> LocalModels:
         """This predicate's models of the data, which are fitted anew unless `parts` have them.
 
         `parts` are the bound operands of the call's neighbourhood, such as a and b in `a & b`.
@@ -227,7 +231,7 @@ class MaxDim(CorePredicate):
 
     def bind_beside(self, parts: list[Neighborhoods], data: Data, weights: Array | None) -> Cores:
         """Bind, with the models from `parts`: the bound operands of the call's neighbourhood."""
-        found = _models_among(parts) if self.of is None else [self.of.models(parts, data)]
+        found = _models_among(parts) if self.of is None else [self.of.reuse_or_fit(parts, data)]
         if len(found) != 1:
             raise ValueError(
                 f"MaxDim needs one local model of the objects, and finds {len(found)}. Use it "

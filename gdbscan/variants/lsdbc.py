@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gdbscan import checks
-from gdbscan.arrays import Floats, Mask, Rows
+from gdbscan.arrays import Array, Floats, Mask, Rows
 from gdbscan.data import Data, Key
 from gdbscan.docstrings import documented
 from gdbscan.domains.vectors.space import NormSpace
@@ -102,7 +102,9 @@ def lsdbc(
             factor = 2 ** min(alpha / _dimension(dim, space), _LARGEST_EXPONENT)
             weights = None if weights is None else read_weights(weights, data)
             values = DistinctValues(space, keys if duplicates == "once" else None)
-            enough = _enough(int(k), values, weights, duplicates)
+            row_weights = np.ones(data.n, np.intp) if weights is None else weights
+            enough = _full_list_test(int(k), values, row_weights, duplicates)
+            _check_total_weight(int(k), enough, row_weights)
         with run.step("neighbours"):
             nearest = NearestBalls(values.space, enough, index, run)
             lists = _collect_lists(nearest, enough, int(k))
@@ -112,7 +114,9 @@ def lsdbc(
     label_of_seed = np.append(number_clusters(seeds, expanded), NOISE)
     labels = label_of_seed[seeds][values.of_row]
     is_core = expanded[values.of_row]
-    return Clustering(labels, is_core, data, Balls(space, np.inf, index, run), weights, run.stats())
+    # The result measures distances through these balls. No one radius fits all clusters.
+    balls = Balls(space, np.inf, index, run)
+    return Clustering(labels, is_core, data, balls, weights, run.stats())
 
 
 def _dimension(dim: float | None, space: Space) -> float:
@@ -131,30 +135,34 @@ def _dimension(dim: float | None, space: Space) -> float:
     )
 
 
-def _enough(k: int, values: DistinctValues, weights: Any, duplicates: str) -> Additive:
+def _full_list_test(k: int, values: DistinctValues, weights: Array, duplicates: str) -> Additive:
     """The test that a list of distinct values weighs as much as an object and k others.
 
     An `Additive` has an integer weight for each value, and a threshold that their sum must meet.
     """
-    weights = np.ones(len(values.of_row), np.intp) if weights is None else weights
     if weights.min(initial=0) < 0:
         raise ValueError("LSDBC takes no negative weights: a density must grow with the radius.")
     # Weights are capped at k + 1, since one row of that weight fills a list by itself.
     by_row = weight_at_least(k + 1, np.minimum(weights.astype(float), k + 1))
     assert isinstance(by_row, Additive)
-    enough = by_row if values.n == len(weights) else by_row.merged(values.of_row, values.n)
     if duplicates == "once":  # A value then weighs as much as the heaviest of its rows.
-        enough = Additive(np.zeros(values.n, np.intp), by_row.threshold)
-        np.maximum.at(enough.weights, values.of_row, by_row.weights)
-    # The test has scaled the weights, so that its threshold stands for k + 1.
-    total = enough.weights.sum(dtype=float) / enough.threshold * (k + 1)
-    if values.n and total < (k + 1) * (1 - _ROUNDING) and (weights != 1).any():
+        heaviest = np.zeros(values.n, np.intp)
+        np.maximum.at(heaviest, values.of_row, by_row.weights)
+        return Additive(heaviest, by_row.threshold)
+    return by_row if values.n == len(weights) else by_row.merged(values.of_row, values.n)
+
+
+def _check_total_weight(k: int, enough: Additive, row_weights: Array) -> None:
+    """Refuse a k for which even all objects together do not fill a list."""
+    full_lists = enough.weights.sum(dtype=float) / enough.threshold
+    total = full_lists * (k + 1)  # In the user's units, a full list weighs k + 1.
+    is_weighted = (row_weights != 1).any()
+    if is_weighted and total < (k + 1) * (1 - _ROUNDING):
         raise ValueError(
             f"k={k} needs a total weight of {k + 1}, but all rows weigh {total:.12g}. A weight is "
             "a number of objects here, so scale the weights up or lower k."
         )
     check_enough_rows(k, k + 1, round(total, 6))
-    return enough
 
 
 class _NeighborLists(NamedTuple):
@@ -163,6 +171,7 @@ class _NeighborLists(NamedTuple):
     radii: Floats
     """How far each list reaches. It is infinite for a row that cannot reach enough weight."""
     starts: Rows
+    """For a list that was not kept, this is `-1 - row`."""
     stops: Rows
     members: Any
     """An array. Ties can make it too long to hold every list: see `_SearchedAgain`."""
@@ -171,7 +180,7 @@ class _NeighborLists(NamedTuple):
 class _SearchedAgain:
     """Stands in for `members` in Python, and searches again for each list that was not kept.
 
-    Such a list has the start `-1 - row`.
+    The loop asks for a list by a slice, whose negative start then gives away the row.
     """
 
     def __init__(self, kept: Rows, nearest: NearestBalls) -> None:
@@ -189,7 +198,7 @@ def _collect_lists(nearest: NearestBalls, enough: Additive, k: int) -> _Neighbor
     radii = np.zeros(n)
     totals = np.zeros(n, np.intp)
     has_enough = np.zeros(n, bool)
-    starts = -1 - np.arange(n)
+    starts = -1 - np.arange(n)  # No list is kept yet.
     stops = np.zeros(n, np.intp)
     kept = [np.empty(0, np.intp)]
     n_kept = 0
@@ -199,7 +208,7 @@ def _collect_lists(nearest: NearestBalls, enough: Additive, k: int) -> _Neighbor
         # Any `nearest.k` rows weigh enough, so weights are added only if a list is shorter.
         has_enough[rows] = np.diff(indptr) >= nearest.k
         if not has_enough[rows].all():
-            enough.add(totals, has_enough, pairs.p, pairs.q)
+            enough.add(totals, has_enough, pairs.p, pairs.q)  # This updates the first two.
         if n_kept + pairs.size <= budget(n) + n * k:
             starts[rows] = n_kept + indptr[:-1]
             stops[rows] = n_kept + indptr[1:]
@@ -216,7 +225,8 @@ def _clusters(lists: _NeighborLists, nearest: NearestBalls, factor: float) -> tu
     order = order[lists.radii[order] < np.inf]  # A row with too few in reach is no peak.
     # Python makes two calls for each row, and then steps through its list.
     in_python = (2 * n + len(lists.members) / _MEMBERS_PER_CALL) * rates.PYTHON_CALL
-    can_compile = not is_small(n) and lists.starts.min() >= 0
+    all_are_kept = lists.starts.min(initial=0) >= 0
+    can_compile = all_are_kept and not is_small(n)
     if can_compile and policy.compiles(_grow_clusters, n, in_python, rates.COMPILE_LOOP):
         grow = kernel(_grow_clusters)
     else:

@@ -5,8 +5,9 @@ nodes within the radius of it. `_PathSearch` answers the general queries. `_Voro
 DBSCAN's three questions (which nodes are cores, which cores are linked, and which cores each other
 node is near) without listing the ball of any core.
 
-A sum of edge lengths depends a little on its order. The space's `rounding` and `margin` bound that
-error, and results within it of the radius are measured again.
+A sum of edge lengths depends a little on its order. The space's `rounding` bounds the relative
+error of any sum, and results within it of the radius are measured again. Its `margin` bounds how
+the sums from a path's two ends differ. If that is 0, a search from one end gives the distance.
 
 The two kernels work in steps, as `dijkstra.run_kernel` asks: each starts at item `i`, stops after
 about `budget` steps, and returns the next item, its steps and its results.
@@ -34,6 +35,7 @@ from gdbscan.runtime.jit import kernel
 from gdbscan.runtime.run import Run
 
 _NEIGHBORS_PER_NODE = 10  # A guess, for the estimate of cost.
+_NOTHING_IS_TINY = -1.0  # No length is this short, so a search may prune any path.
 
 
 class Dijkstra(Index):
@@ -81,7 +83,8 @@ class _PathSearch(Search):
         space = self.space
         if not space.is_whole:
             return None
-        tiny = self._lost_in_rounding(core, eps) if ties else -1.0
+        # The search prunes paths that the forest can do without, but no part of one up to `tiny`.
+        tiny = self._lost_in_rounding(core, eps) if ties else _NOTHING_IS_TINY
         limits = Limits(float(eps), core_distances=core, tiny=float(tiny))
         quota = Quota.unreachable(space.n)
 
@@ -103,6 +106,7 @@ class _PathSearch(Search):
         """
         is_core = core < np.inf
         longest_edge = self.space.weighted.lengths.max(initial=0)
+        # Past the greatest core distance, a path is pruned at its next core.
         longest_path = core.max(initial=0, where=is_core)
         longest_path += longest_edge * (1 + np.count_nonzero(~is_core))
         return float(self.space.rounding * min(longest_path, eps))
@@ -141,7 +145,7 @@ class _Voronoi(Textbook):
         """Which nodes are cores. The other nodes' balls are kept, as far as memory allows."""
         is_core = np.zeros(len(self.rows), bool)
         if not self.core.is_out_of_reach:  # Otherwise even all nodes together weigh too little.
-            for pairs in self._search_unmarked(is_core):
+            for pairs in self._mark_cores_and_list_rest(is_core):
                 self._non_core_balls.add(pairs)
         return is_core
 
@@ -150,10 +154,12 @@ class _Voronoi(Textbook):
         if not is_core.any():
             return self.rows
         nearest_core, to_core = self._cells(is_core)
-        p, q = self._link_adjacent_cells(nearest_core, to_core)
-        are_apart = self.clusters.roots(nearest_core[p]) != self.clusters.roots(nearest_core[q])
-        self._link_cores_around(np.unique(p[are_apart]), is_core)
-        return self.clusters.roots(self.rows)
+        tails, heads = self._link_adjacent_cells(nearest_core, to_core)
+        # Rounding has left these edges in doubt. Both cores of one are in reach of its tail.
+        roots = self.clusters.roots
+        are_apart = roots(nearest_core[tails]) != roots(nearest_core[heads])
+        self._link_cores_around(np.unique(tails[are_apart]), is_core)
+        return roots(self.rows)
 
     def borders(self, is_core: Mask) -> Iterator[Pairs]:
         """Pairs of a node that is no core and a core within eps of it."""
@@ -198,11 +204,16 @@ class _Voronoi(Textbook):
     def _cores_in_reach(self, is_core: Mask) -> Iterator[Pairs]:
         """The cores in the ball of each other node, nearest first but for rounding."""
         kept = self._non_core_balls
-        balls = self._search_unmarked(is_core) if kept.overflowed else kept.blocks
+        # A second search marks nothing, since `is_core` is complete by now.
+        balls = self._mark_cores_and_list_rest(is_core) if kept.overflowed else kept.blocks
         return (pairs.where(is_core[pairs.q] & ~is_core[pairs.p]) for pairs in balls)
 
-    def _search_unmarked(self, is_core: Mask) -> Iterator[Pairs]:
-        """Search from each node not yet marked in `is_core`. Mark it, or else yield its ball."""
+    def _mark_cores_and_list_rest(self, is_core: Mask) -> Iterator[Pairs]:
+        """Search from each node not yet marked in `is_core`. Mark it, or else yield its ball.
+
+        The marks are complete once all blocks have been read. A few blocks may also hold the balls
+        of cores, which `_cores_in_reach` drops.
+        """
         limits = Limits(self._possibly_within)
         quota = Quota(self.core.weights, int(self.core.threshold), with_ties=False)
         arguments = limits, quota, self._eps, self._surely_within, is_core
@@ -217,7 +228,11 @@ class _Voronoi(Textbook):
         for p, q, distance in self.run.stream(search, np.flatnonzero(~is_core), threads=True):
             in_doubt[p[distance > self._eps]] = True
             yield Pairs(p, q, distance).where(~in_doubt[p])
-        for pairs in self._balls(np.flatnonzero(in_doubt), self._eps):
+        yield from self._mark_by_exact_balls(np.flatnonzero(in_doubt), is_core)
+
+    def _mark_by_exact_balls(self, nodes: Rows, is_core: Mask) -> Iterator[Pairs]:
+        """Mark the cores among these nodes by exact distances, and yield the balls of all."""
+        for pairs in self._balls(nodes, self._eps):
             block = pairs.by_row()
             is_core[block.rows] = self.core.test(block)
             yield pairs

@@ -5,8 +5,9 @@ A record's *tokens* are the hashes of its few rarest words. Each token, and each
 which it shares a block. Only partners are compared. The keys of the largest blocks are dropped,
 until the number of partners grows only as the number of records does.
 
-An *entry* is one integer with the hash of a key or a token in its high bits and a row in its low
-bits. So one sort of the entries puts each block together.
+Tokens, keys and *entries* are integers with a hash in the high bits. The low `_ROW_BITS` are all 1
+in a token, so that 0 can mean none. They are 0 in a key, and an entry is a key with a row there. So
+one sort of the entries puts each block together.
 """
 
 from typing import Any, NamedTuple
@@ -44,6 +45,7 @@ _PARTNERS_IN_ANY_TABLE = 100_000  # All records together get so many more.
 _MANY_KEYS = 4
 _DISCOUNT = 0.1
 _LARGEST_BLOCK = 1000  # A block of more records is always dropped.
+_SIZE_BITS = _LARGEST_BLOCK.bit_length()
 _SAMPLED_RECORDS = 300  # The partners are counted for about so many.
 
 
@@ -79,7 +81,7 @@ class Keys(NamedTuple):
 class Blocking:
     """What is learnt from some rows of a table: how rare each token is, and which keys to drop.
 
-    `keys` are those of these rows. A row with `has_copy` counts twice.
+    `keys` are those of these rows. `has_copy` marks those that the table repeats: they count twice.
     """
 
     def __init__(self, columns: list[TextColumn], rows: Rows, has_copy: Mask) -> None:
@@ -103,32 +105,36 @@ class Blocking:
     def _keys(self, tokens: Rows) -> Keys:
         """The keys that these tokens make, with the dropped ones marked as not kept."""
         # Few keys are dropped, so a table of their hashes' first bits rules out most at once.
-        may_be_dropped = np.zeros(1 << _FILTER_BITS, bool)
+        # Hashes are signed, and the negative ones index the table from its end.
+        first_bits_dropped = np.zeros(1 << _FILTER_BITS, bool)
         shift = 64 - _FILTER_BITS
-        may_be_dropped[self._dropped >> shift] = True
+        first_bits_dropped[self._dropped >> shift] = True
         is_kept = _existing_keys(tokens)
         for part in cached_slices(*is_kept.shape):
             hashes = _hashes(tokens[part])
-            is_dropped = may_be_dropped[hashes >> shift]
-            suspects = hashes[is_dropped]
+            is_suspect = first_bits_dropped[hashes >> shift]
+            suspects = hashes[is_suspect]
             nearest = self._dropped.take(self._dropped.searchsorted(suspects), mode="clip")
-            is_dropped[is_dropped] = nearest == suspects
-            is_kept[part] &= ~is_dropped
+            is_kept[part][is_suspect] &= nearest != suspects
         return Keys(tokens, is_kept)
 
     def _rarest(self, n: int, rows: Rows, tokens: Rows) -> Rows:
         """`Keys.tokens` for n rows. `rows[i]` has `tokens[i]`, and the tokens are ascending."""
+        # Each token is replaced by its rank, which is 0 for the rarest.
         starts = run_starts(tokens)
         distinct = tokens[starts]
         order = self._rarest_first(distinct)
-        rarity_ranks = np.repeat(ranks(order), np.diff(starts, append=len(tokens)))
-        by_row = np.sort(pack(rows, rarity_ranks))  # Row after row, each from its rarest token on.
+        token_of_rank = distinct[order]
+        token_ranks = np.repeat(ranks(order), np.diff(starts, append=len(tokens)))
 
+        # One sort gives each row a run of rising ranks, of which it takes the first few.
+        runs = np.sort(pack(rows, token_ranks))
         sizes = np.bincount(rows, minlength=n)
+        run_heads = offsets(sizes)[:-1, None] + np.arange(_TOKENS)
         exists = np.arange(_TOKENS) < sizes[:, None]
-        first_few = (offsets(sizes)[:-1, None] + np.arange(_TOKENS))[exists]
+        taken_ranks = low_half(runs[run_heads[exists]])
         rarest = np.zeros((n, _TOKENS), np.intp)
-        rarest[exists] = distinct[order][low_half(by_row[first_few])]
+        rarest[exists] = token_of_rank[taken_ranks]
         return rarest
 
     def _rarest_first(self, tokens: Rows) -> Rows:
@@ -156,7 +162,7 @@ def _all_tokens(columns: list[TextColumn], rows: Rows) -> tuple[Rows, Rows]:
     entries = np.concatenate([(tokens << _ROW_BITS) | positions for positions, tokens in each])
     entries.sort()
     entries = entries[run_starts(entries)]
-    return entries & _ROW_MASK, entries | _ROW_MASK  # With its low bits set, no token is 0.
+    return entries & _ROW_MASK, entries | _ROW_MASK
 
 
 def _existing_keys(tokens: Rows) -> Mask:
@@ -193,9 +199,9 @@ def _keys_to_drop(entries: Rows, n: int, partners: int) -> Rows:
     smallest_block, shared_keys = _sampled_partners(rows, starts, sizes, n, step)
     weights = np.where(shared_keys < _MANY_KEYS, 1, _DISCOUNT)
     pairs_up_to_size = np.cumsum(np.bincount(smallest_block, weights, _LARGEST_BLOCK + 1))
-    allowed = (partners * n + _PARTNERS_IN_ANY_TABLE) / step
-    too_large = pairs_up_to_size.searchsorted(allowed, "right")
-    return entries[starts[sizes >= too_large]] & ~_ROW_MASK
+    allowed_in_sample = (partners * n + _PARTNERS_IN_ANY_TABLE) / step
+    least_dropped_size = pairs_up_to_size.searchsorted(allowed_in_sample, "right")
+    return entries[starts[sizes >= least_dropped_size]] & ~_ROW_MASK
 
 
 def _sampled_partners(
@@ -203,20 +209,23 @@ def _sampled_partners(
 ) -> tuple[Rows, Rows]:
     """For each partner of every `step`-th record: two numbers about the blocks they share.
 
-    These are the size of the smallest, and how many there are. Block b has the `sizes[b]` records
-    from `rows[starts[b]]` on.
+    These are the size of the smallest, and how many there are. So a partner in blocks of 7 and 3
+    records gives 3 and 2. A record counts among its own partners.
+
+    Block b has the `sizes[b]` records from `rows[starts[b]]` on.
     """
-    sampled = np.flatnonzero((np.arange(n) % step == 0)[rows])
-    blocks = starts.searchsorted(sampled, "right") - 1
+    is_sampled = np.arange(n) % step == 0
+    entries = np.flatnonzero(is_sampled[rows])
+    blocks = starts.searchsorted(entries, "right") - 1
     is_small = sizes[blocks] <= _LARGEST_BLOCK
-    sampled, blocks = sampled[is_small], blocks[is_small]
+    entries, blocks = entries[is_small], blocks[is_small]
     block_sizes = sizes[blocks]
 
-    # Number each pair of a sampled record and a partner, once for each block that they share.
-    pairs = np.repeat(rows[sampled] // step * n, block_sizes)
-    pairs += rows[ranges(starts[blocks], block_sizes)]
-    # With the size of the block as its last digit, a pair's smallest block sorts first.
-    base = _LARGEST_BLOCK + 1
-    found = np.sort(pairs * base + np.repeat(block_sizes, block_sizes))
-    firsts = run_starts(found // base)
-    return found[firsts] % base, np.diff(firsts, append=len(found))
+    # Each pair of a sampled record and a partner is listed once for each block that they share.
+    place_in_sample = np.repeat(rows[entries] // step, block_sizes)
+    pairs = (place_in_sample << _ROW_BITS) | rows[ranges(starts[blocks], block_sizes)]
+    # With the size of the block in the lowest bits, a pair's smallest block sorts first.
+    found = np.sort((pairs << _SIZE_BITS) | np.repeat(block_sizes, block_sizes))
+    firsts = run_starts(found >> _SIZE_BITS)
+    smallest_block = found[firsts] & ((1 << _SIZE_BITS) - 1)
+    return smallest_block, np.diff(firsts, append=len(found))

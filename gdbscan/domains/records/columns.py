@@ -80,14 +80,14 @@ class _DistinctCells:
         self.weight = column.weight
         self.codes = column.codes(np.arange(len(column.space_rows)))
         is_known = column.has_cell()
-        distinct, known = np.unique_inverse(self.codes[is_known])
-        self.codes[is_known] = known
+        distinct, cells = np.unique_inverse(self.codes[is_known])
+        self.codes[is_known] = cells  # The codes now number only the cells that occur.
         self.space = column.space.take(distinct)
 
         size = min(_SAMPLED_PAIRS, int(_PLANNING / self.space.cost) + 1)
-        p, q = sample_pairs(len(known), size)
+        p, q = sample_pairs(len(cells), size)
         widest = eps * total_weight / self.weight * MARGIN
-        self._sample = np.sort(self.space.distances(known[p], known[q], widest))
+        self._sample = np.sort(self.space.distances(cells[p], cells[q], widest))
 
     def share(self, radius: float) -> float:
         """An estimate of the fraction of pairs of cells within this radius."""
@@ -156,6 +156,7 @@ class _ColumnPlan:
         """The index that serves this filter."""
         if searched not in self._choices:
             space, need = self.columns[searched.column].space, Need(self.eps * searched.factor)
+            # `asking` is the share of cells that will ask for their balls, which is all of them.
             self._choices[searched] = choose_index("auto", space, need, asking=1)
         return self._choices[searched]
 
@@ -166,7 +167,7 @@ class _ColumnPlan:
             return _Route(0.0, []), 0.0
         best = _Route(1.0, [], is_scan=True)
         best_cost = pairs * self._pair_cost * SCAN_PENALTY()
-        for route in sorted(self._filtered_routes(shared)):
+        for route in sorted(self._filtered_routes(shared)):  # The least share comes first.
             cost = route.share * pairs * self._pair_cost
             for new in (each for each in route.filters if each not in self.used):
                 cost += _PLANNING
@@ -199,9 +200,9 @@ def _common_patterns(patterns: Rows) -> list[tuple[int, float]]:
 
 
 class _MemberSpans(NamedTuple):
-    """Query `queries[i]` has as candidates the `sizes[i]` members from `starts[i]` on."""
+    """A step's row at `positions[i]` has `sizes[i]` candidates from `_members[starts[i]]` on."""
 
-    queries: Rows
+    positions: Rows
     starts: Rows
     sizes: Rows
 
@@ -209,9 +210,9 @@ class _MemberSpans(NamedTuple):
 class _ColumnSearch(Search):
     """Runs the filters of a plan, and measures the records that they propose.
 
-    `_members` lists all n records several times over: for each column of the plan, sorted by their
-    cell in it and then by pattern, and at last sorted by pattern alone. So the records with one
-    cell and one pattern, or with one pattern, are a *span* of `_members`.
+    `_members` is several *lists* of all n records, end to end. Each column of the plan has one that
+    is sorted by cell and then by pattern, and the last is sorted by pattern alone. So the records
+    with one key in a list are a *span* of `_members`, which `_look_up` finds.
     """
 
     def __init__(self, space: Space, plan: _ColumnPlan, run: Run) -> None:
@@ -226,11 +227,11 @@ class _ColumnSearch(Search):
         }
         del run.choices[chosen:]  # The run's statistics name this index alone.
         self.threads = all(search.threads for search in self._searches.values())
-        self._by_pattern = Groups(plan.patterns)
-        keys = [pack(column.codes, plan.patterns) for column in plan.columns]
+        self._present_patterns = np.unique(plan.patterns).tolist()
+        keys = [*(pack(column.codes, plan.patterns) for column in plan.columns), plan.patterns]
         orders = list(map(np.argsort, keys))
-        self._keys = [key[order] for key, order in zip(keys, orders, strict=True)]
-        self._members = np.concatenate([*orders, self._by_pattern.rows])
+        self._sorted_keys = [key[order] for key, order in zip(keys, orders, strict=True)]
+        self._members = np.concatenate(orders)
         # A step takes as many rows as are expected to have one block of candidates.
         self._height = int(min(_ROWS_PER_STEP, 1 + BLOCK * self.n / (2 * plan.candidates + 1)))
 
@@ -247,65 +248,62 @@ class _ColumnSearch(Search):
     def _candidates(self, rows: Rows, eps: float) -> Iterator[tuple[Rows, Rows]]:
         """Each row with itself and the records that may be near it, in blocks of distinct pairs."""
         for top in range(0, len(rows), self._height):
-            queries = rows[top : top + self._height]
-            yield from self._listed(queries, self._spans(queries, eps))
+            step = rows[top : top + self._height]
+            yield from self._listed(step, self._spans(step, eps))
 
-    def _listed(self, queries: Rows, spans: _MemberSpans) -> Iterator[tuple[Rows, Rows]]:
-        """Pair each query with itself and with the members of its spans, which may overlap."""
-        by_query = Groups(spans.queries, len(queries))
-        counts = np.bincount(spans.queries, spans.sizes, len(queries)).astype(np.intp) + 1
+    def _listed(self, rows: Rows, spans: _MemberSpans) -> Iterator[tuple[Rows, Rows]]:
+        """Pair each row with itself and with the members of its spans, which may overlap."""
+        by_row = Groups(spans.positions, len(rows))
+        counts = np.bincount(spans.positions, spans.sizes, len(rows)).astype(np.intp) + 1
         for batch in batches(counts, tile_area(self.space)):
-            at = by_query.rows[by_query.starts[batch.start] : by_query.starts[batch.stop]]
-            p = np.repeat(queries[spans.queries[at]], spans.sizes[at])
+            at = by_row.rows[by_row.starts[batch.start] : by_row.starts[batch.stop]]
+            p = np.repeat(rows[spans.positions[at]], spans.sizes[at])
             q = self._members[ranges(spans.starts[at], spans.sizes[at])]
-            keys = np.sort(np.append(pack(p, q), pack(queries[batch], queries[batch])))
+            keys = np.sort(np.append(pack(p, q), pack(rows[batch], rows[batch])))
             yield unpack(keys[run_starts(keys)])
 
     def _spans(self, rows: Rows, eps: float) -> _MemberSpans:
-        """The candidates of these rows, which are numbered from 0 as queries."""
-        row_patterns = self._plan.patterns[rows]
-        is_scanned, is_filtered = self._routes(np.unique(row_patterns))
+        """The candidates of these rows. A row makes one *query* for each pattern on a route."""
+        own_patterns = self._plan.patterns[rows]
+        is_scanned, is_filtered = self._routes(np.unique(own_patterns))
 
-        queries, patterns = np.nonzero(is_scanned[row_patterns])
-        last_list = len(self._plan.columns) * self.n
-        starts = last_list + self._by_pattern.starts[patterns]
-        found = [_MemberSpans(queries, starts, self._by_pattern.sizes[patterns])]
+        positions, other_patterns = np.nonzero(is_scanned[own_patterns])
+        last_list = len(self._plan.columns)
+        found = [self._look_up(last_list, other_patterns, positions)]
         for each, uses_filter in is_filtered.items():
-            queries, patterns = np.nonzero(uses_filter[row_patterns])
-            if len(queries):
-                spans = self._filtered(each, rows[queries], patterns, eps)
-                found.append(spans._replace(queries=queries[spans.queries]))
+            positions, other_patterns = np.nonzero(uses_filter[own_patterns])
+            if len(positions):
+                queries, cells = self._near_cells(each, rows[positions], eps)
+                keys = pack(cells, other_patterns[queries])
+                found.append(self._look_up(each.column, keys, positions[queries]))
         return _MemberSpans(*map(np.concatenate, zip(*found, strict=True)))
 
-    def _routes(self, patterns: Rows) -> tuple[Mask, dict[_ColumnFilter, Mask]]:
+    def _routes(self, own_patterns: Rows) -> tuple[Mask, dict[_ColumnFilter, Mask]]:
         """Which pairs of patterns are scanned, and which use each filter.
 
         Each mask is indexed by two patterns, and filled in where the first is one of these.
         """
-        shape = len(self._by_pattern), len(self._by_pattern)
-        is_scanned = np.zeros(shape, bool)
-        is_filtered = {each: np.zeros(shape, bool) for each in self._searches}
-        present = np.flatnonzero(self._by_pattern.sizes).tolist()
-        for first, second in itertools.product(patterns.tolist(), present):
-            route = self._plan.routes[first & second]
-            is_scanned[first, second] = route.is_scan
+        n_patterns = 1 << len(self._plan.columns)
+        is_scanned = np.zeros((n_patterns, n_patterns), bool)
+        is_filtered = {each: np.zeros_like(is_scanned) for each in self._searches}
+        for own, other in itertools.product(own_patterns.tolist(), self._present_patterns):
+            route = self._plan.routes[own & other]
+            is_scanned[own, other] = route.is_scan
             for each in route.filters:
-                is_filtered[each][first, second] = True
+                is_filtered[each][own, other] = True
         return is_scanned, is_filtered
 
-    def _filtered(
-        self, searched: _ColumnFilter, rows: Rows, patterns: Rows, eps: float
-    ) -> _MemberSpans:
-        """For query i, the records that have `patterns[i]` and a cell near that of `rows[i]`."""
-        column = searched.column
-        cells, cell_of_query = np.unique_inverse(self._plan.columns[column].codes[rows])
+    def _near_cells(self, searched: _ColumnFilter, rows: Rows, eps: float) -> tuple[Rows, Rows]:
+        """Pairs of a query i and a cell that the filter finds near that of `rows[i]`."""
+        cells, cell_of_query = np.unique_inverse(self._plan.columns[searched.column].codes[rows])
         near = Pairs.concatenate(self._searches[searched].within(cells, eps * searched.factor))
         by_cell = Groups(cells.searchsorted(near.p), len(cells))
         queries = np.repeat(np.arange(len(rows)), by_cell.sizes[cell_of_query])
-        near_cells = near.q[by_cell.members(cell_of_query)]
+        return queries, near.q[by_cell.members(cell_of_query)]
 
-        keys = pack(near_cells, patterns[queries])
-        starts = self._keys[column].searchsorted(keys)
-        sizes = self._keys[column].searchsorted(keys, "right") - starts
+    def _look_up(self, which_list: int, keys: Rows, positions: Rows) -> _MemberSpans:
+        """For the row at `positions[i]`, the span of one list's records with `keys[i]`, if any."""
+        starts = self._sorted_keys[which_list].searchsorted(keys)
+        sizes = self._sorted_keys[which_list].searchsorted(keys, "right") - starts
         found = sizes > 0
-        return _MemberSpans(queries[found], column * self.n + starts[found], sizes[found])
+        return _MemberSpans(positions[found], which_list * self.n + starts[found], sizes[found])

@@ -66,11 +66,11 @@ _PARTNERS_PER_RECORD = 20
 class FellegiSunter(Measure):
     """One minus the probability that two records match, under a model that is learnt from them."""
 
-    # The command passes it named columns, and lets cells be missing.
+    # The command line passes it named columns, and lets cells be missing.
     reads_names = skips_missing = True
 
     def reads_text(self, column: str) -> bool:
-        """The command should pass every column as text, even one of digits."""
+        """The command line should pass every column as text, even one of digits."""
         return True
 
     def bind(self, data: Data) -> Space:
@@ -83,6 +83,7 @@ class DistinctRecords:
     """The distinct records of a table, and the model that is learnt from them.
 
     A record with copies counts twice and no more, so that it cannot drown the rest.
+    `followed_by` must extend every attribute that has an item for each record or value.
 
     Attributes
     ----------
@@ -109,6 +110,7 @@ class DistinctRecords:
         self._cells = _cells(columns, by_column, first=0)[first_rows]
         """By record and column: one of those values, or -1 for a missing cell."""
         self._rarity = self._rarities(by_column)
+        """By value, and last a 0, which the missing cells pick with their -1."""
 
         self._blocking = Blocking(columns, first_rows, has_copy)
         self.keys = self._blocking.keys
@@ -144,7 +146,8 @@ class DistinctRecords:
         more.fingerprints = np.append(self.fingerprints, distinct[is_new])
         more._values = Values.concatenate([self._values, *by_column])
         more._cells = np.vstack([self._cells, new_cells])
-        more._rarity = np.append(self._rarity[:-1], self._rarities(by_column))
+        without_last_zero = self._rarity[:-1]
+        more._rarity = np.append(without_last_zero, self._rarities(by_column))
         more.keys = Keys(
             np.vstack([self.keys.tokens, keys.tokens]), np.vstack([self.keys.is_kept, keys.is_kept])
         )
@@ -167,25 +170,28 @@ class DistinctRecords:
 
     def _sample(self, has_copy: Mask) -> Sample:
         """A stratified sample of all pairs: copies, partners, and random other pairs."""
-        n = len(has_copy)
-        copies = np.flatnonzero(has_copy)
-        partners = _partners_by_stratum(self.partners)
-        strata = [pack(copies, copies), *partners]
-        size_of_each = _BLOCKED_PAIRS // max(sum(len(stratum) > 0 for stratum in strata), 1)
-        drawn = [_thinned(stratum, size_of_each) for stratum in strata]
-        totals = list(map(len, strata))
-
-        p, q = sample_pairs(n, _RANDOM_PAIRS)
-        drawn.append(pack(p, q)[~self.keys.share_one(p, q)])
-        totals.append(n * (n - 1) // 2 - sum(map(len, partners)))
-
-        sizes = list(map(len, drawn))
-        units = totals / np.maximum(sizes, 1)  # Each drawn pair of a stratum stands for so many.
-        p, q = unpack(np.concatenate(drawn))
+        strata = self._strata(has_copy)
+        sizes = [len(drawn) for drawn, _ in strata]
+        # Each drawn pair of a stratum stands for so many.
+        units = [total / max(len(drawn), 1) for drawn, total in strata]
+        p, q = unpack(np.concatenate([drawn for drawn, _ in strata]))
         # A record with a copy stands for two.
         multiples = np.where(p == q, 1, 2.0 ** has_copy[p] * 2.0 ** has_copy[q])
         weights = np.repeat(units, sizes) * multiples
         return Sample(*self._evidence(p, q), weights, unit=max(units[-1], 1)).merged()
+
+    def _strata(self, has_copy: Mask) -> list[tuple[Rows, int]]:
+        """The packed pairs drawn from each stratum, and its size. The random pairs come last."""
+        copies = np.flatnonzero(has_copy)
+        partners = _partners_by_stratum(self.partners)
+        blocked = [pack(copies, copies), *partners]
+        size_of_each = _BLOCKED_PAIRS // max(sum(len(pairs) > 0 for pairs in blocked), 1)
+        strata = [(_thinned(pairs, size_of_each), len(pairs)) for pairs in blocked]
+
+        n = len(has_copy)
+        p, q = sample_pairs(n, _RANDOM_PAIRS)
+        n_others = n * (n - 1) // 2 - sum(map(len, partners))
+        return [*strata, (pack(p, q)[~self.keys.share_one(p, q)], n_others)]
 
     def _learnt_mixture(self, columns: list[TextColumn], sample: Sample) -> Mixture:
         """The model, in which columns that say nothing of a record's identity count as missing.
@@ -328,7 +334,11 @@ class SharedKeys(Index):
 
 
 class _KeySearch(Search):
-    """Compares distinct records with their partners, and then lists the rows of the near ones."""
+    """Compares distinct records with their partners, and then lists the rows of the near ones.
+
+    Several rows may be copies of one record. To give each pair once, `_near_records` goes from the
+    lower record to the higher, and `_among_rows` from the lower row to the higher among copies.
+    """
 
     threads = True
     space: LinkageSpace
@@ -348,24 +358,29 @@ class _KeySearch(Search):
 
     def _search(self, rows: Rows, eps: float, each_once: bool) -> Iterator[Pairs]:
         """The pairs within eps that start at these rows. With `each_once`, only one way round."""
-        space = self.space
-        indptr, partners = self._partners.indptr, self._partners.indices
-        sizes = (indptr[space.record[rows] + 1] - indptr[space.record[rows]]).astype(np.intp)
-        for batch in batches(sizes + 1, _PAIRS_PER_STEP):
-            records = space.record[rows[batch]]
-            # Query i is the i-th row of the batch. Each is listed once for each partner.
-            queries = np.repeat(np.arange(len(records)), sizes[batch])
-            others = partners[ranges(indptr[records], sizes[batch])].astype(np.intp)
-            is_wanted = others > records[queries] if each_once else others != records[queries]
-            queries, others = queries[is_wanted], others[is_wanted]
-            space.calls.value += len(queries)
-            is_near = space.distinct.compared(records[queries], others) <= eps
+        records = self.space.record[rows]
+        indptr = self._partners.indptr
+        n_partners = (indptr[records + 1] - indptr[records]).astype(np.intp)
+        for batch in batches(n_partners + 1, _PAIRS_PER_STEP):
+            positions, near = self._near_records(records[batch], n_partners[batch], eps, each_once)
+            yield from self._among_rows(rows[batch][positions], near, eps, each_once)
 
-            # A row is near its own copies, and the rows of the near records.
-            queries = np.append(queries[is_near], np.arange(len(records)))
-            near = np.append(others[is_near], records)
-            order = np.argsort(queries, kind="stable")
-            yield from self._among_rows(rows[batch][queries[order]], near[order], eps, each_once)
+    def _near_records(
+        self, records: Rows, n_partners: Rows, eps: float, each_once: bool
+    ) -> tuple[Rows, Rows]:
+        """Pairs of a position in `records` and that record or a near partner, by position."""
+        positions = np.repeat(np.arange(len(records)), n_partners)
+        entries = ranges(self._partners.indptr[records], n_partners)
+        others = self._partners.indices[entries].astype(np.intp)
+        is_wanted = others > records[positions] if each_once else others != records[positions]
+        positions, others = positions[is_wanted], others[is_wanted]
+        self.space.calls.value += len(positions)
+        is_near = self.space.distinct.compared(records[positions], others) <= eps
+
+        positions = np.append(positions[is_near], np.arange(len(records)))
+        near = np.append(others[is_near], records)
+        order = np.argsort(positions, kind="stable")
+        return positions[order], near[order]
 
     def _among_rows(self, p: Rows, records: Rows, eps: float, each_once: bool) -> Iterator[Pairs]:
         """The rows of `records[i]` that are near the row `p[i]`. A row's entries are adjacent."""
@@ -378,5 +393,5 @@ class _KeySearch(Search):
             if each_once:
                 is_once = (first < second) | (self.space.record[first] != self.space.record[second])
                 first, second = first[is_once], second[is_once]
-            # Two keys may have one hash, so the definition decides.
+            # `partners` goes by hashes, which may collide. So the space measures the pairs again.
             yield self.space.close(first, second, eps)

@@ -7,10 +7,11 @@ Fellegi and Sunter (1969) have two classes of pairs. Among *matches*, each level
 m, and among random pairs the probability u. That fails where columns depend on each other, since
 the members of a household would count as matches. So, as in Winkler's model with three classes,
 there are also classes of *related* pairs. Each of those *shares* some columns, in which it agrees
-as matches do, and disagrees in the rest. A *pattern* is the set of columns in which a pair agrees.
-A related class is added for each pattern that is far more frequent than the model expects.
+as matches do. In the rest it agrees only as random pairs do, and has its own mix of the levels of
+disagreement. A *pattern* is the set of columns in which a pair agrees. A related class is added for
+each pattern that is far more frequent than the model expects.
 
-What makes one class the matches is that no column disagrees in most of its pairs: see `_limited`.
+`_limited` caps the m of disagreement, so that EM cannot turn the matches into a class of relatives.
 The constants below are heuristic, and a change to any of them changes the distances.
 """
 
@@ -31,6 +32,7 @@ from gdbscan.domains.records.agreement import (
     ONE_EDIT,
     OTHER_NUMBER,
     SIMILAR,
+    SWAPPED,
 )
 from gdbscan.domains.records.cells import Content
 
@@ -38,11 +40,21 @@ _RANDOM, _MATCHES, _RELATED = range(3)  # The classes. All from the third on are
 _LEVELS = MISSING + 1
 _AGREEING = NEARLY_EQUAL + 1  # The levels below this count as agreement in a pattern.
 
-# The priors of m and u by level, and how many pairs each is worth.
-# The levels run from `EQUAL` to `DIFFERENT`. `MISSING` says nothing, and has no probability.
-_PRIOR_M = np.array([0.6, 0.01, 0.12, 0.06, 0.06, 0.04, 0.02, 0.05, 0.01, 0.03])
-_PRIOR_U = np.array([0.02, 0.005, 0.005, 0.005, 0.01, 0.03, 0.1, 0.02, 0.03, 0.775])
-_PRIOR_PAIRS = 10
+# The priors of m and u, in the order of the levels. The last level, `MISSING`, has no probability.
+_PRIORS = {
+    EQUAL: (0.6, 0.02),
+    SWAPPED: (0.01, 0.005),
+    ONE_EDIT: (0.12, 0.005),
+    NEARLY_EQUAL: (0.06, 0.005),
+    SIMILAR: (0.06, 0.01),
+    HALF_SIMILAR: (0.04, 0.03),
+    BARELY_SIMILAR: (0.02, 0.1),
+    ONE_DIGIT: (0.05, 0.02),
+    OTHER_NUMBER: (0.01, 0.03),
+    DIFFERENT: (0.03, 0.775),
+}
+_PRIOR_M, _PRIOR_U = np.array([_PRIORS[level] for level in range(MISSING)]).T
+_PRIOR_PAIRS = 10  # Each prior is worth so many pairs.
 _FIRST_MATCHES = 10  # EM starts from one match for so many records.
 _ITERATIONS = 8  # EM takes so many steps at the start, after each new class, and at the end.
 
@@ -56,17 +68,25 @@ _LEAST_MATCH = 0.01  # A pair that stands for fewer matches than this counts for
 _LEAST_LOG_ODDS = -12  # A pair with lower odds of being in a new class is left out of its size.
 _GREATEST_LOG_RATIO = 100  # This cap keeps the exponential from overflowing.
 
-# When a related class is really the duplicates: see `_holds_duplicates`.
+# When a related class is really the duplicates: see `Mixture.incidental`.
 _MOST_DUPLICATES = 20  # A class with more pairs for each record does not tell records apart.
 _COLUMNS_AGAINST_PROSE = 4  # So many shared columns outweigh prose that disagrees.
 _COLUMNS_AGAINST_SERIALS = 3  # So many show that a serial number is only the id of a row.
 _FEWEST_TYPOS = 3  # Duplicates have so many typing errors at least,
 _PAIRS_PER_TYPO = 20  # and one in so many pairs.
+# The supposed matches may exceed the number that chance explains
+_EXCESS_FACTOR = 1.5  # by this factor,
+_EXCESS_PAIRS = 2  # by so many pairs more,
+_TYPOS_PER_EXCESS_PAIR = 5  # and by one pair for so many typing errors.
 
 # The most that matches may disagree in a column: see `_limited`.
 _MOST_SIMILAR = 0.4  # This share may be only partly similar.
 _MOST_ONE_DIGIT = 0.25  # This share may differ in one digit.
-_MOST_WRONG = 0.2  # This share may be wholly different.
+# The share that may be wholly wrong is the least of three caps. Two are a base plus a multiple of
+# another share, since cells are seldom wrong where few are mistyped, or few are wrong elsewhere.
+_MOST_WRONG = 0.2
+_WRONG_WITHOUT_TYPOS, _WRONG_PER_TYPO = 0.03, 0.75
+_WRONG_IN_ONE_COLUMN, _WRONG_PER_WRONG_ELSEWHERE = 0.05, 1.5
 
 
 class Sample(NamedTuple):
@@ -110,6 +130,7 @@ class Mixture:
         indicators = _indicators(sample.levels)
         total = max(sample.weights.sum(), 1)
         self._n, self._kinds = n, kinds
+        self._is_words = (kinds == Content.PROSE) | (kinds == Content.NAMES)
         self._pairs_by_level: Floats
         """By class, column and level: the pairs, as of the latest step of EM."""
         self.is_shared = np.array([[False] * width, [True] * width])
@@ -122,7 +143,7 @@ class Mixture:
         self._iterate(sample, indicators)
         while len(self.sizes) < _MOST_CLASSES and self._add_class(sample, indicators):
             self._iterate(sample, indicators)
-        self._iterate(sample, indicators)
+        self._iterate(sample, indicators)  # The final classes get a second round to converge.
         self._is_match = self._matching_classes()
 
     def distances(self, levels: Array, rarity: Floats) -> Floats:
@@ -138,33 +159,41 @@ class Mixture:
         names is never incidental: it is all that tells the members of a household apart.
         """
         for k in _RELATED + np.argsort(-self.sizes[_RELATED:]):
-            if self._holds_duplicates(k):
+            may_be_duplicates = self._may_ignore_unshared(k) and self._looks_like_duplicates(k)
+            if may_be_duplicates and self._explains_matches(k):
                 return np.asarray(~self.is_shared[k])
         return np.zeros(len(self._kinds), bool)
 
-    def _holds_duplicates(self, k: int) -> bool:
-        """Whether the related class k is really the duplicates, apart from incidental columns."""
-        kinds, is_shared, size = self._kinds, self.is_shared[k], self.sizes[k]
-        is_prose = kinds == Content.PROSE
-        is_words = is_prose | (kinds == Content.NAMES)
-        # The more columns agree, the less one that does not can say.
-        may_be_incidental = ~is_words | (is_prose & (is_shared.sum() >= _COLUMNS_AGAINST_PROSE))
-        is_row_id = (kinds == Content.SERIALS) & (is_shared.sum() >= _COLUMNS_AGAINST_SERIALS)
-        is_row_id |= kinds == Content.STAMPS
+    def _may_ignore_unshared(self, k: int) -> bool:
+        """Whether all columns that class k does not share are of a kind that may be incidental."""
+        is_shared = self.is_shared[k]
+        may_ignore = ~self._is_words
+        if is_shared.sum() >= _COLUMNS_AGAINST_PROSE:
+            may_ignore |= self._kinds == Content.PROSE
+        return bool(may_ignore[~is_shared].all())
 
-        typos = self._pairs_by_level[k, is_shared & is_words][:, [ONE_EDIT, NEARLY_EQUAL]].sum()
-        has_typos = typos >= max(_FEWEST_TYPOS, size / _PAIRS_PER_TYPO)
-        # If these are the duplicates, the supposed matches are only those of them that agree in
-        # the other columns by chance. The test allows half as many again, and a few more.
-        by_chance = (size + self.sizes[_MATCHES]) * self.u[~is_shared, EQUAL].prod()
-        explains_matches = self.sizes[_MATCHES] <= 1.5 * by_chance + min(typos, size) / 5 + 2
-        return bool(
-            may_be_incidental[~is_shared].all()
-            and is_words[is_shared].any()
-            and (has_typos or is_row_id[~is_shared].all())
-            and size <= _MOST_DUPLICATES * self._n
-            and explains_matches
-        )
+    def _looks_like_duplicates(self, k: int) -> bool:
+        """Whether class k is small, shares words, and has typos or differs only in ids of rows."""
+        is_shared, size = self.is_shared[k], self.sizes[k]
+        if size > _MOST_DUPLICATES * self._n or not self._is_words[is_shared].any():
+            return False
+        is_row_id = self._kinds == Content.STAMPS
+        if is_shared.sum() >= _COLUMNS_AGAINST_SERIALS:
+            is_row_id |= self._kinds == Content.SERIALS
+        has_typos = self._typos(k) >= max(_FEWEST_TYPOS, size / _PAIRS_PER_TYPO)
+        return bool(has_typos or is_row_id[~is_shared].all())
+
+    def _explains_matches(self, k: int) -> bool:
+        """Whether the supposed matches may be just pairs of class k that agree fully by chance."""
+        size, matches = self.sizes[k], self.sizes[_MATCHES]
+        by_chance = (size + matches) * self.u[~self.is_shared[k], EQUAL].prod()
+        for_typos = min(self._typos(k), size) / _TYPOS_PER_EXCESS_PAIR
+        return bool(matches <= _EXCESS_FACTOR * by_chance + for_typos + _EXCESS_PAIRS)
+
+    def _typos(self, k: int) -> float:
+        """The typing errors of class k in the columns of words that it shares."""
+        by_level = self._pairs_by_level[k, self.is_shared[k] & self._is_words]
+        return float(by_level[:, [ONE_EDIT, NEARLY_EQUAL]].sum())
 
     def _matching_classes(self) -> Mask:
         """The matches, and smaller classes that share two names and a date: people who moved."""
@@ -214,7 +243,7 @@ class Mixture:
         """
         u = _normalized(self.u[:, _AGREEING:])
         prior = 0.9 * u + 0.1 / u.shape[1]  # A tenth of the prior is spread evenly.
-        ratios = np.ones(counts.shape)
+        ratios = np.ones(counts.shape)  # The levels of agreement keep the ratio of a random pair.
         ratios[:, :, _AGREEING:] = _normalized(counts[:, :, _AGREEING:] + _PRIOR_PAIRS * prior) / u
         return ratios
 
@@ -284,14 +313,13 @@ def _limited(m: Floats) -> Floats:
     wrong = m[:, [OTHER_NUMBER, DIFFERENT]].sum(axis=1, keepdims=True)
     elsewhere = (wrong.sum() - wrong) / max(len(m) - 1, 1)
     typos = (m[:, ONE_EDIT] + m[:, ONE_DIGIT]).mean()
-    # Cells are seldom wholly wrong where few are mistyped, or few are wrong in the other columns.
-    # So each of those two shares sets a limit: a few percent, plus a multiple of the share.
-    by_typos = min(0.03 + 0.75 * typos, _MOST_WRONG)
-    by_other_columns = 0.05 + 1.5 * elsewhere
+    by_typos = _WRONG_WITHOUT_TYPOS + _WRONG_PER_TYPO * typos
+    by_other_columns = _WRONG_IN_ONE_COLUMN + _WRONG_PER_WRONG_ELSEWHERE * elsewhere
+    most_wrong = np.minimum(min(_MOST_WRONG, by_typos), by_other_columns)
     for levels, limit in [
         ([SIMILAR, HALF_SIMILAR, BARELY_SIMILAR], _MOST_SIMILAR),
         ([ONE_DIGIT], _MOST_ONE_DIGIT),
-        ([OTHER_NUMBER, DIFFERENT], np.minimum(by_typos, by_other_columns)),
+        ([OTHER_NUMBER, DIFFERENT], most_wrong),
     ]:
         m[:, levels] *= np.minimum(1, limit / m[:, levels].sum(axis=1, keepdims=True))
     rest = 1 - m[:, _AGREEING:].sum(axis=1, keepdims=True)

@@ -57,18 +57,19 @@ _NO_BLOCKS = np.empty(0, np.int32)
 
 
 class _ProbeOutput(NamedTuple):
-    """The arrays that `_probe` writes."""
+    """The arrays that `_probe` writes. Only the pairs `p[i]`, `q[i]` are its result."""
 
+    p: Rows
+    q: Rows
+    # The rest is scratch for the current task.
+    similarities: Floats
+    """Of the query and `q[i]`. In a search for edges, it is capped by both rows' ceilings."""
     table: Floats
     """The query's magnitudes by hashed column. It is zeros between two queries."""
     is_hashed: Mask
     """One flag: whether `table` is filled. Most queries never get far enough to need it."""
     heaps: Floats
-    """One heap of the query's k highest similarities, negated."""
-    p: Rows
-    q: Rows
-    similarities: Floats
-    """Of `p[i]` and `q[i]`. In a search for edges, it is capped by both rows' ceilings."""
+    """The query's k highest similarities, negated. `replace_largest` takes a heap as a row."""
 
 
 class _ProbeInput(NamedTuple):
@@ -76,14 +77,16 @@ class _ProbeInput(NamedTuple):
 
     queries: RankedRows
     wanted: Wanted
-    """The floor, and what may raise it: see `_probe`."""
+    """The `floor`, and four fields that are 0 or empty unless the search needs them: the number `k`
+    of nearest rows, `components` by row, and for edges `ceilings` by row and `best` by component.
+    """
     margin: float
     """A floor stays this far below the similarity that raised it."""
     members: RankedRows
     """The indexed rows."""
     lists: PostingLists
-    block_components: Array
-    """`_PostingJoin.block_components` in a pass over all pairs (a self-join), and else empty."""
+    block_witnesses: Array
+    """`_PostingJoin.block_witnesses` in a pass over all pairs (a self-join), and else empty."""
 
 
 class _QuerySuffix(NamedTuple):
@@ -101,8 +104,11 @@ class _PostingJoin(NamedTuple):
 
     joined: Joined
     components: CachedLabels[Rows]
-    block_components: Array
-    """By block: 0, or 1 more than a *witness*, a row whose component has all the block's rows."""
+    block_witnesses: Array
+    """By block: 0, or 1 more than a *witness*, a row whose component has all the block's rows.
+
+    A query of that component skips the block. A row serves for this, since labels change.
+    """
 
 
 class PostingSearch(SimilaritySearch):
@@ -130,8 +136,8 @@ class PostingSearch(SimilaritySearch):
         if join is None or join.joined != joined:
             rows = np.arange(self.n)
             components = CachedLabels(rows, lambda: joined(rows), cost=self.n)
-            block_components = np.zeros(self._lists.signatures.shape[1], np.int32)
-            join = self._join = _PostingJoin(joined, components, block_components)
+            block_witnesses = np.zeros(self._lists.signatures.shape[1], np.int32)
+            join = self._join = _PostingJoin(joined, components, block_witnesses)
         # The pass goes by posting and not by row, so that a list stays in the cache for all of its
         # pairs. Each of the n positions stands for an equal share of the postings.
         count = self._lists.starts[-1]
@@ -163,19 +169,19 @@ class PostingSearch(SimilaritySearch):
         # not written to take no memory.
         capacity = min(BLOCK // 16, max(self.n, 1000)) + self.n
         out = _ProbeOutput(
-            table=np.zeros(_TABLE),
-            is_hashed=np.zeros(1, bool),
-            heaps=np.empty((1, wanted.k)),
             p=np.empty(capacity, np.intp),
             q=np.empty(capacity, np.intp),
             similarities=np.empty(capacity),
+            table=np.zeros(_TABLE),
+            is_hashed=np.zeros(1, bool),
+            heaps=np.empty((1, wanted.k)),
         )
-        block_components = _NO_BLOCKS if join is None else join.block_components
+        block_witnesses = _NO_BLOCKS if join is None else join.block_witnesses
         while len(tasks):
             if join is not None:
                 wanted = wanted._replace(components=join.components.get())
             request = _ProbeInput(
-                queries, wanted, self.margin, self._members, self._lists, block_components
+                queries, wanted, self.margin, self._members, self._lists, block_witnesses
             )
             done, count, work = _probe(tasks, request, out)
             if join is not None:
@@ -191,15 +197,20 @@ def _probe(tasks: Rows, request: _ProbeInput, out: _ProbeOutput) -> tuple[int, i
 
     There are three kinds of search:
 
-    - A self-join. A task is a posting, which is compared with the earlier postings of its list.
+    - A self-join (`is_join`). A task is a posting, which meets the earlier postings of its list.
     - Balls or nearest neighbours. A task is a row of `queries`. If `wanted.k` is above 0, the floor
       rises to the k-th highest similarity so far.
-    - Borůvka's edges, if `wanted.ceilings` is not empty. A task is a row, and the floor rises to
-      the best edge so far that leaves its component. A row's ceiling is the similarity at its core
-      distance, which none of its edges can exceed.
+    - Borůvka's edges (`seeks_edges`). A task is a row, and the floor rises to the best edge so far
+      that leaves its component. A row's ceiling is the similarity at its core distance, which none
+      of its edges can exceed.
+
+    Each takes its candidates from `_search_list`, unless the floor stays at 0 or below. Then
+    `_keep_reaching` lists all rows.
     """
-    queries, wanted, margin, members, lists, block_components = request
-    is_join = len(block_components) > 0
+    queries, wanted, margin, members, lists, block_witnesses = request
+    is_join = len(block_witnesses) > 0
+    seeks_edges = len(wanted.ceilings) > 0
+    has_components = len(wanted.components) > 0
     n = len(members.starts) - 1
     done = count = work = 0
     while done < len(tasks) and count + n < len(out.q) and work < _MAX_WORK:
@@ -207,10 +218,10 @@ def _probe(tasks: Rows, request: _ProbeInput, out: _ProbeOutput) -> tuple[int, i
         done += 1
         p: Any = np.intp(lists.rows[task]) if is_join else task
         first = lists.entries[task] if is_join else queries.starts[p]
-        component = wanted.components[p] if len(wanted.components) else -1
+        component = wanted.components[p] if has_components else -1
         query = _QuerySuffix(p, first, queries.starts[p + 1], component)
         floor = wanted.floor
-        if len(wanted.ceilings):
+        if seeks_edges:
             floor = max(floor, wanted.best[component] - margin)
             if wanted.ceilings[p] < floor:
                 continue
@@ -245,10 +256,12 @@ def _search_list(
     The similar rows are written to `out` from `count` on. Returns the new count, the floor by then,
     and the steps taken.
     """
-    queries, wanted, _, members, lists, block_components = request
+    queries, wanted, _, members, lists, block_witnesses = request
     columns, cells, suffix_norms = queries.columns, queries.cells, queries.suffix_norms
     components = wanted.components
-    is_join = len(block_components) > 0
+    is_join = len(block_witnesses) > 0
+    seeks_edges = len(wanted.ceilings) > 0
+    has_components = len(components) > 0
     # `_screen` reads the query's entries up to `last`. Those past it count only by their norm.
     last = min(query.end, entry + LONGEST_SUFFIX)
     unscreened = suffix_norms[last] if last < query.end else np.float32(0)
@@ -260,8 +273,8 @@ def _search_list(
         candidates = _bits_between(start - base, min(stop - base, LANES))  # A bit for each posting.
         start = base + LANES
         work += 1
-        witness = block_components[block] if is_join else 0
-        if witness and components[witness - 1] == query.component:
+        witness_plus_1 = block_witnesses[block] if is_join else 0
+        if witness_plus_1 and components[witness_plus_1 - 1] == query.component:
             continue
         work += last - entry
         candidates &= _screen(
@@ -273,10 +286,10 @@ def _search_list(
             posting = base + trailing_zeros(np.uint64(candidates))
             candidates &= candidates - 1  # This clears the lowest bit.
             q = lists.rows[posting]
-            if len(components) and components[q] == query.component:
+            if has_components and components[q] == query.component:
                 n_linked += 1
                 continue
-            if len(wanted.ceilings) and wanted.ceilings[q] < floor:
+            if seeks_edges and wanted.ceilings[q] < floor:
                 continue
             _fill_table(query, queries, out)
             q_first, q_end = lists.entries[posting], members.starts[q + 1]
@@ -289,7 +302,7 @@ def _search_list(
         work += n_linked
         may_be_whole = is_join and n_linked > _FEW_SKIPPED
         if may_be_whole and _all_in(components, query.component, lists.rows, base):
-            block_components[block] = query.p + 1
+            block_witnesses[block] = query.p + 1  # The query is the witness.
     return count, floor, work
 
 
@@ -320,13 +333,14 @@ def _record(
     out: _ProbeOutput,
     at: int,
 ) -> float:
-    """Write a pair that has reached the floor to `out`, and return the floor for the rest.
+    """Write q and its similarity to `out`, and return the raised floor. `_keep_reaching` writes p.
 
     In a search for edges, the similarity becomes that of the pair's mutual reachability, and
     raises `wanted.best` in place.
     """
     _, k, components, ceilings, best = request.wanted
-    if len(ceilings):
+    seeks_edges = len(ceilings) > 0
+    if seeks_edges:
         similarity = min(similarity, min(ceilings[p], ceilings[q]))
         if similarity > best[components[p]]:
             best[components[p]] = similarity
@@ -343,7 +357,11 @@ def _record(
 def _keep_reaching(
     p: int, floor: float, wanted: Wanted, n: int, out: _ProbeOutput, first: int, last: int
 ) -> int:
-    """Keep those of p's pairs `first:last` that reach its final floor, and return their end."""
+    """Keep those of p's pairs `first:last` that reach its final floor, and return their end.
+
+    Their similarities are not read again, and so are not moved with them.
+    """
+    seeks_edges = len(wanted.ceilings) > 0
     end = first
     if floor > 0:
         for at in range(first, last):
@@ -352,7 +370,7 @@ def _keep_reaching(
     else:  # Rows that share no column reach it too, so all n rows are listed.
         for row in range(n):
             out.p[end], out.q[end] = p, row
-            end += not len(wanted.ceilings) or wanted.components[row] != wanted.components[p]
+            end += not seeks_edges or wanted.components[row] != wanted.components[p]
     return end
 
 

@@ -58,7 +58,10 @@ class SparseVectors(NormSpace):
     """Rows in a CSR matrix with sorted columns and no stored zeros."""
 
     has_unit_rows = True
-    """Whether the sums are squared distances of rows whose norm is about 1."""
+    """Whether the sums are squared distances of rows whose norm is about 1.
+
+    An angular metric, such as the cosine, scales its rows so. Other rows are checked when added.
+    """
     _has_negatives = False
 
     def __init__(self, norm: Norm, values: Any, data: Data) -> None:
@@ -105,7 +108,8 @@ class SparseVectors(NormSpace):
         return sums
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
-        """The distances. If sums may overflow or underflow, the differences are consulted too."""
+        """The distances. `finish_any` redoes a sum that is out of range from rescaled gaps."""
+        # With `is_exact`, no sum is. Only a `Gaps` norm depends on the gaps (differences) alone.
         if self.is_exact or not isinstance(self.norm, Gaps):
             return super().measure(p, q, cutoff)
         distances = np.empty(len(p))
@@ -121,13 +125,15 @@ class SparseVectors(NormSpace):
         # |x|^2 + |y|^2 - 2xy bounds each sum from below, and `close` measures the pairs left.
         sides = without_unused_columns(self.points[rows], self.points[others])
         left, right = map(self.euclidean_bounds, sides)
-        least = (right @ left.T).toarray()  # Only the few `rows` are transposed.
+        # `least[j, i]` is the bound for `others[j]` and `rows[i]`: only the few `rows` are
+        # transposed. It is large, and so is built in place.
+        least = (right @ left.T).toarray()
         least *= -2
         least += left.power(2).sum(axis=1) * (1 - SUM_MARGIN)
         least += right.power(2).sum(axis=1)[:, None] * (1 - SUM_MARGIN)
         ruled_out = (least > self.safe_limit(eps)) & (least < math.inf)
         j, i = np.divmod(np.flatnonzero(~ruled_out), len(rows))
-        self.calls.value += least.size - len(i)
+        self.calls.value += least.size - len(i)  # `close` counts the rest.
         return self.close(rows[i], others[j], eps)
 
     def rank(self, rows: Rows) -> Rows:
@@ -148,7 +154,10 @@ class SparseVectors(NormSpace):
 
     @np.errstate(over="ignore")
     def _note_exactness(self, values: Any, points: Any) -> None:
-        """For rows just added, also update `diameter`, `_has_negatives` and `has_unit_rows`."""
+        """Also update `diameter`, `_has_negatives` and `has_unit_rows`.
+
+        The base class calls this for the first rows, and again for those that `extended` adds.
+        """
         super()._note_exactness(values, points)
         if self.norm.is_angular:
             self._has_negatives |= bool(points.data.min(initial=0) < 0)
@@ -168,6 +177,7 @@ class SparseVectors(NormSpace):
                 np.maximum.at(sums, at[row_of_entry(gaps)], added)
             else:
                 sums[at] = row_totals(added, gaps.indptr)
+            # In a shared column, two entries leave at most one in the difference.
             share_a_column[at] = np.diff(gaps.indptr) < self._count_entries(p[at], q[at])
         return sums, share_a_column
 
