@@ -1,7 +1,11 @@
 """The first step of every algorithm: check a call's arguments, and bind its predicates to the data.
 
 `bind` does it, and returns what the engine needs. It also makes the `Recipe`: the record of the
-call that a result keeps for `predict` and `save`. The other functions read one argument each.
+call that a result keeps for `predict` and `save`.
+
+To *bind* a predicate is to apply it to the data, which gives a relation between rows. A call has up
+to three *formulas* of predicates: its neighbourhood, `where` and `by`. Neighbours pass all three.
+`recipe.predicates` lists the leaves of the formulas, and `recipe.parts` has each leaf bound.
 """
 
 import numbers
@@ -68,7 +72,10 @@ def bind(
     must_link: Any = None,
     cannot_link: Any = None,
 ) -> Bound:
-    """Check the arguments that all algorithms share, and bind both predicates to the data."""
+    """Check the arguments that all algorithms share, and bind both predicates to the data.
+
+    Only the hierarchies take `where`: a further predicate, on the pairs that they may link.
+    """
     neighborhood = as_neighborhood(neighborhood)
     core = as_core(core)
     checks.duplicates(duplicates)
@@ -80,7 +87,7 @@ def bind(
         )
         data = recipe.data
         if not one_way:
-            _refuse_one_way(recipe, where)
+            _refuse_one_way(recipe)
         recipe.directed = directed
         recipe.priority = None if priority is None else _read_priority(priority, data)
         recipe.constraints = _read_constraints(must_link, cannot_link, recipe)
@@ -90,16 +97,27 @@ def bind(
         recipe.core = core
         heaviness = core_weights if weights is None else weights
 
-        parts = recipe.operands()
-        counted = None
-        if duplicates == "once":
-            values = keys if where is None else data  # `where` sees the whole objects.
-            listed = [array for operand in recipe.predicates for array in operand.listed_values()]
-            counted = one_of_each(parts, values, weights, listed)
+        formulas = recipe.operands()  # Each formula as one relation. The neighbourhood is first.
+        counted = _counted_rows(recipe, formulas, weights) if duplicates == "once" else None
         groups = [] if recipe.by is None else [_same_group(recipe)]
-        call = Call(data, weights, keys, recipe.parts, groups, counted, run)
-        cores = bind_cores(core, parts[0], call)
-        return Bound(data, both(parts), cores, weights, counted, recipe, heaviness, keys)
+        call = Call(
+            data, weights, keys, parts=recipe.parts, groups=groups, counted=counted, run=run
+        )
+        # `bind_cores` checks that the neighbourhood has distances, if the core test reads them.
+        cores = bind_cores(core, formulas[0], call)
+        neighborhoods = both(formulas)
+        return Bound(data, neighborhoods, cores, weights, counted, recipe, heaviness, keys)
+
+
+def _counted_rows(recipe: Recipe, formulas: list[Neighborhoods], weights: Array | None) -> Mask:
+    """Under `duplicates="once"`, the one row that counts of each set of duplicates.
+
+    Rows are duplicates if no formula tells them apart, and they agree in each array of `per_row`.
+    """
+    # These are the values that a predicate was given for each row, such as a list of groups.
+    per_row = [array for predicate in recipe.predicates for array in predicate.listed_values()]
+    compared = recipe.keys if recipe.where is None else recipe.data  # `where` sees whole objects.
+    return one_of_each(formulas, compared, weights, per_row)
 
 
 def at_least(min_samples: Any, weights: Any) -> CorePredicate:
@@ -140,9 +158,9 @@ def _is_table(data: Any) -> bool:
     return len(lengths) == 1 and min(lengths) > 1
 
 
-def _refuse_one_way(recipe: Recipe, where: Any) -> None:
+def _refuse_one_way(recipe: Recipe) -> None:
     remedy = "Use .symmetrized('either') or .symmetrized('both')"
-    if where is None:
+    if recipe.where is None:  # A hierarchy takes neither of these options.
         remedy += ", or pass " + errors.argument("directed", True) + " or "
         remedy += errors.wording("priority= to cluster", "--priority")
     for predicate, part in zip(recipe.predicates, recipe.parts, strict=True):
@@ -161,7 +179,7 @@ def _read_priority(spec: Any, data: Data) -> Array:
     if is_numeric and not np.isnan(values).any():
         return np.asarray(values)
     if set(map(type, column.objects)) <= {int}:
-        return read_weights(column.objects, data)
+        return read_weights(column.objects, data)  # It keeps integers that floats would round.
     for row, value in enumerate(column.objects):
         if not isinstance(value, numbers.Real | np.bool_) or value != value:
             raise ValueError(
@@ -226,7 +244,9 @@ def narrowing(recipe: Recipe, run: Run) -> Callable[[float], Neighborhoods] | No
     `engine/constraints.py` uses it to list short links first. It needs a plain `Ball` that an index
     can search, and no `|`.
     """
-    has_union = fold(recipe.neighborhood, lambda _: False, any, lambda _: True)
+    has_union = fold(
+        recipe.neighborhood, operand=lambda _: False, all_of=any, any_of=lambda _: True
+    )
     balls = next((part for part in recipe.parts if part.has_distances), None)
     if has_union or type(balls) is not Balls or balls.calls_function:
         return None

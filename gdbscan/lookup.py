@@ -109,13 +109,13 @@ class Lookup:
         # Building now tests the claims of a user's metric at once. For a costly metric, it also
         # lets all later queries share the distances that the build measures.
         if index != "auto" or space.opaque or space.cost > _COSTLY:
-            self._index.choice(self._run)
+            self._index.ensure_built(self._run)
 
     @property
     def stats(self) -> dict[str, Any]:
         """The `index` of the latest query, the `reason` for it, and all `distance_calls` so far."""
         if not self._run.choices:
-            self._index.choice(self._run)
+            self._index.ensure_built(self._run)
         return self._run.stats()
 
     def within(self, eps: float, objects: Any = None) -> list[Found]:
@@ -187,7 +187,7 @@ class Lookup:
         """
         members = self._index.members
         space = self._extended(objects)
-        plan = self._index.choice(self._run).plan
+        plan = self._index.ensure_built(self._run).plan
         if plan.needs_triangle and members.triangle and not space.triangle:
             raise ValueError(
                 "With these objects the metric no longer keeps the triangle inequality, which "
@@ -218,9 +218,6 @@ class Lookup:
             if row >= self._index.members.n or not self._index.is_live[int(row)]:
                 raise ValueError(f"Row {row} is no member: it was never added, or is removed.")
         self._index.delete(np.unique(np.array(rows, np.intp)), self._run)
-        # Only this index knows which rows are gone, so no other may be chosen from now on.
-        if self._index.index == "auto":
-            self._index.index = self._index.choice(self._run).name
         self._queries = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -255,8 +252,9 @@ class Lookup:
         if not len(rows):
             return []
         # The widest index is built if the user has named it, or if several needs could share it.
-        if self._index.index != "auto" or self._queries.keys() - {need}:
-            self._index.choice(self._run)
+        has_other_needs = any(other != need for other in self._queries)
+        if self._index.is_named or has_other_needs:
+            self._index.ensure_built(self._run)
         self._run.choices = []  # `stats` names only the index of the latest query.
         search = self._query_index(need).search_for_new(space, self._run)
         return _listed(self._answers(search, space, rows, need), rows)
@@ -266,17 +264,18 @@ class Lookup:
         space = self._index.members
         rows = np.flatnonzero(self._index.is_live)
         self._run.choices = []
-        if self._index.index != "auto":
-            search = self._index.choice(self._run).build(space, need, self._run)
-            blocks = self._answers(search, space, rows, need)
-        elif need.k:
-            searches = ExpandingSearch(space, need, "auto", self._run)
-            # `last` is the index for the widest of the growing radii. One that is built may serve.
-            searches.last = self._index.reused_for(searches.last, need)
+        if self._index.is_named:
+            choice = self._index.ensure_built(self._run)
+        else:
+            # The k nearest are priced as for a hierarchy, and balls as a query by every row.
+            cheapest = choose_index("auto", space, need, asking=None if need.k else 1)
+            choice = self._index.reused_for(cheapest, need)
+        if need.k and not self._index.is_named:  # Indexes for smaller radii may answer most rows.
+            searches = ExpandingSearch(space, need, "auto", self._run, widest_choice=choice)
             blocks = iter(self._run.map(_sorted, list(searches.nearest(rows, need.k))))
         else:
-            choice = self._index.reused_for(choose_index("auto", space, need, asking=1), need)
-            blocks = self._answers(choice.build(space, need, self._run), space, rows, need)
+            search = choice.build(space, need, self._run)  # A built index is not built again.
+            blocks = self._answers(search, space, rows, need)
         return _listed(blocks, np.arange(space.n))
 
     def _query_index(self, need: Need) -> QueryIndex:

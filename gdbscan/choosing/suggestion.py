@@ -3,7 +3,16 @@
 The k-distance curve is the objects' core distances in ascending order. For points, the suggestion
 is the knee of that curve (Ester, Kriegel, Sander and Xu 1996). Among names and sets, most clusters
 are tiny and the curve has no such bend. For those it is the radius at which the clusters are most
-stable, which the module `stability` finds.
+stable.
+
+As the radius grows, the components of the single-linkage tree form and merge. A component *lives*
+from the radius at which it forms to that at which it merges into a larger one. Its *stability* is
+its number of rows times that span, much as in HDBSCAN (Campello, Moulavi and Sander 2013). The
+score of a radius is the total stability of the components that live at it, less a penalty if one
+of them dominates. The constants of the score are heuristic, and come from no paper.
+
+Invariant: a component that forms and merges at one radius counts for nothing, so no order of tied
+edges changes the result.
 """
 
 import decimal
@@ -13,12 +22,11 @@ from typing import Any, Self
 import numpy as np
 
 from gdbscan import checks, errors
-from gdbscan.arrays import Floats
+from gdbscan.arrays import LARGEST, Floats
 from gdbscan.binding import Bound, bind, core_or_count
-from gdbscan.choosing.stability import most_stable_radius
 from gdbscan.data import Key
 from gdbscan.docstrings import documented
-from gdbscan.hierarchy.dendrogram import single_linkage
+from gdbscan.hierarchy.dendrogram import Dendrogram, single_linkage, subtree_sums
 from gdbscan.hierarchy.parts import balls_and_mask, core_distances, spanning_forest
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.measures import MetricOption
@@ -31,6 +39,14 @@ from gdbscan.spaces.magnified import magnified
 _KNEE_SHARE = 0.98  # The knee is sought in this share of the curve, without the far outliers.
 # Weights are scaled to add up to at most this many rows, so that their squares stay finite.
 _MOST_ROWS = 2.0**53
+
+_LONE_ROW = 1 / 6  # What a row on its own counts for. At 1, leaving all rows apart would win.
+_CHAIN_PENALTY = 1 / 3  # The share of the sum that is lost if one component holds all the pairs.
+# A radius is ruled out once a cluster holds more than this share of both the rows and the distinct
+# values, unless it has so few values that they may well be spellings of one name.
+_LARGEST_SHARE = 0.6
+_FEW_VALUES = 10
+_SCORE_ROUNDING = 1e-9  # Scores this close are equal, whatever rounding did to the running sums.
 
 
 class NoCoresError(ValueError):
@@ -206,7 +222,7 @@ def suggest_eps(
     if forest is None:
         return Suggestion(knee(curve[curve < np.inf]), curve)
     tree = single_linkage(forest, by_row)
-    return Suggestion(most_stable_radius(tree, _rows_by_value(bound), max_eps), curve)
+    return Suggestion(_most_stable_radius(tree, _rows_by_value(bound), max_eps), curve)
 
 
 def _suits_knee(bound: Bound) -> bool:
@@ -239,3 +255,66 @@ def knee(curve: Floats) -> float:
     heights = magnified(body)
     chord = np.linspace(heights[0], heights[-1], len(body))
     return float(body[np.argmax(chord - heights)])
+
+
+def _most_stable_radius(tree: Dendrogram, rows: Floats, max_eps: float) -> float:
+    """The smallest radius that has the best score.
+
+    `rows` has, for each leaf of the tree, how many rows have its value, or 0 if it repeats the
+    value of an earlier leaf.
+    """
+    n = len(rows)
+    formed = np.concatenate([np.zeros(n), tree.height[n:]])  # The n leaves form at the radius 0.
+    radii = _candidate_radii(formed, max_eps)
+    # These are positions in `radii`, for each node of the tree.
+    birth = np.minimum(np.searchsorted(radii, formed), len(radii) - 1)
+    death = birth[tree.parent]  # A component ends where its parent forms.
+
+    def total(by_component: Floats) -> Floats:
+        """For each radius, the sum over the components that live at it."""
+        gained = np.bincount(birth, by_component, len(radii))
+        lost = np.bincount(death, by_component, len(radii))
+        return np.cumsum(gained - lost)
+
+    def largest(by_component: Floats) -> Floats:
+        """For each radius, the maximum over the components that have formed."""
+        peak = np.zeros(len(radii))
+        np.maximum.at(peak, birth, by_component)
+        return np.maximum.accumulate(peak)
+
+    sizes = _component_sums(tree, rows)
+    n_values = _component_sums(tree, np.sign(rows))
+    heights = magnified(radii)  # Tiny radii are scaled up, so that products do not underflow.
+    spans = heights[death] - heights[birth]
+    stability = total(np.where(sizes > 1, sizes, _LONE_ROW * sizes) * spans)
+
+    # A chain through unrelated objects shows as one component that holds most of the pairs.
+    chained = _pairs(largest(sizes)) / np.maximum(total(_pairs(sizes)), 1)
+    score = stability * (1 - _CHAIN_PENALTY * np.minimum(chained, 1))
+
+    has_most_rows = sizes > _LARGEST_SHARE * sizes[-1]
+    has_most_values = n_values > max(_LARGEST_SHARE * n_values[-1], _FEW_VALUES)
+    first_ruled_out = birth[has_most_rows & has_most_values].min(initial=len(radii))
+    score[first_ruled_out:] = 0
+    is_best = score >= (1 - _SCORE_ROUNDING) * score.max()
+    return float(radii[np.argmax(is_best)])
+
+
+def _candidate_radii(formed: Floats, max_eps: float) -> Floats:
+    """The distinct radii at which components form, in ascending order."""
+    radii = np.unique(formed[formed < np.inf])
+    if np.isfinite(formed).all():
+        return radii
+    # Components that never merge live on until max_eps, or at most twice the last merge's radius.
+    return np.unique(np.append(radii, min(max_eps, 2 * float(radii[-1]), LARGEST)))
+
+
+def _component_sums(tree: Dendrogram, by_leaf: Floats) -> Floats:
+    """For each node of the tree, the sum over its leaves. The root is the last node."""
+    by_node = np.zeros(len(tree.parent))
+    by_node[: len(by_leaf)] = by_leaf
+    return subtree_sums(tree.parent, by_node, math.inf)
+
+
+def _pairs(sizes: Floats) -> Floats:
+    return sizes * (sizes - 1) / 2

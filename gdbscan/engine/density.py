@@ -2,6 +2,7 @@
 
 It is a class of the engine so that an index can recognize it, read its bandwidth and weights, and
 decide most rows from bounds on the density without listing their neighbours.
+`domains/vectors/tree_density.py` does so, and its bounds hold only for the Gaussian kernel.
 """
 
 from collections.abc import Callable
@@ -17,21 +18,25 @@ class KernelDensity(Cores):
     """A neighbour at the distance d adds its weight times `exp(-d**2 / (2 * bandwidth**2))`.
 
     A row is a core if these terms add up to `total`. A sum of floats depends on its order, so the
-    caller supplies `enough`: given an array of terms, it returns a core test that sums them exactly
-    and compares the sum with `total`. So `test` never reads the attribute `total`, which is there
-    for the indexes.
+    adding is left to an exact test of weights: `weight_test(w)` is the core test "the neighbours'
+    weights `w` reach `total`". The attribute `total` is there for the indexes.
     """
 
     threads = needs_distances = True
 
     def __init__(
-        self, total: float, bandwidth: float, weights: Floats, enough: Callable[[Floats], Cores]
+        self,
+        total: float,
+        bandwidth: float,
+        weights: Floats,
+        weight_test: Callable[[Floats], Cores],
     ) -> None:
         self.total = total
         self.bandwidth = bandwidth
         self.weights = weights
-        self._enough = enough
-        # Without negative weights, neither more neighbours nor nearer ones can lower the density.
+        self._weight_test = weight_test
+        # Without negative weights, the density cannot fall with more neighbours (`monotone`), nor
+        # with nearer ones (which `is_aggregate` also demands).
         self.monotone = self.is_aggregate = bool(weights.min(initial=0) >= 0)
 
     def test(self, block: Block) -> Mask:
@@ -39,16 +44,19 @@ class KernelDensity(Cores):
         with np.errstate(over="ignore", under="ignore"):
             terms = np.exp(-0.5 * (block.distances / self.bandwidth) ** 2)
             terms *= self.weights[block.neighbors]
-            enough = self._enough(terms)
-        # `enough` has one weight for each term, so each neighbour is named by its position.
-        return enough.test(Block(block.rows, block.indptr, np.arange(len(terms))))
+            terms_reach_total = self._weight_test(terms)
+        # A row adds another term to each ball that it is in. So each term stands as a neighbour of
+        # its own, which is numbered by its position in `terms`.
+        balls_of_terms = Block(block.rows, block.indptr, neighbors=np.arange(len(terms)))
+        return terms_reach_total.test(balls_of_terms)
 
     def counting(self, counted: Mask) -> Cores:
         """The same test, in which only the `counted` rows add to a density."""
-        return KernelDensity(self.total, self.bandwidth, self.weights * counted, self._enough)
+        return KernelDensity(self.total, self.bandwidth, self.weights * counted, self._weight_test)
 
     def merged(self, sets: Rows, n: int) -> Cores | None:
         """The same test over n sets of duplicates, or None. `sets[row]` is the set of each row."""
+        # The inherited test expands each set into its rows again, so it rounds no weight.
         exact = super().merged(sets, n)
         if exact is None:
             return None
@@ -57,7 +65,7 @@ class KernelDensity(Cores):
 
     def take(self, rows: Rows) -> Cores:
         """The same test among these rows alone, numbered from 0."""
-        return KernelDensity(self.total, self.bandwidth, self.weights[rows], self._enough)
+        return KernelDensity(self.total, self.bandwidth, self.weights[rows], self._weight_test)
 
 
 class _MergedDensity(KernelDensity):
@@ -67,7 +75,7 @@ class _MergedDensity(KernelDensity):
     """
 
     def __init__(self, whole: KernelDensity, weights: Floats, exact: Cores) -> None:
-        super().__init__(whole.total, whole.bandwidth, weights, whole._enough)
+        super().__init__(whole.total, whole.bandwidth, weights, whole._weight_test)
         self._exact = exact
 
     def test(self, block: Block) -> Mask:

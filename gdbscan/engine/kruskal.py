@@ -40,7 +40,10 @@ class Relation(NamedTuple):
 
 
 class Kruskal:
-    """Joins some `cores` in `sets`. `is_named` marks the rows that occur in any constraint."""
+    """Joins some `cores` in the caller's `sets`: duplicates at once, and all others in `link`.
+
+    `is_named` marks the rows that occur in any constraint.
+    """
 
     def __init__(
         self,
@@ -53,9 +56,9 @@ class Kruskal:
     ) -> None:
         self._relation = relation
         self._run = run
-        self._by_rank = cores[np.argsort(relation.rank(cores))]
-        self._rank = np.full(len(sets.parent), -1)
-        self._rank[self._by_rank] = np.arange(len(cores))
+        self._row_of_rank = cores[np.argsort(relation.rank(cores))]
+        self._rank_of_row = np.full(len(sets.parent), -1)  # Only the cores have a rank.
+        self._rank_of_row[self._row_of_rank] = np.arange(len(cores))
         is_symmetric = relation.neighborhoods.symmetric
         self._cores = self._join_duplicates(sets, is_named) if is_symmetric else cores
         self._clusters = ConstrainedSets(sets, cannot_link)
@@ -80,7 +83,7 @@ class Kruskal:
             for links in self._open_links(searched, rows):
                 shortest.add(links)
             links = shortest.in_order()
-            self._clusters.join_in_order(self._by_rank[links.p], self._by_rank[links.q])
+            self._clusters.join_in_order(self._row_of_rank[links.p], self._row_of_rank[links.q])
             if shortest.has_all:
                 return
 
@@ -89,19 +92,23 @@ class Kruskal:
 
         Kruskal's algorithm would join them anyway, by their links of length 0.
         """
-        rows = self._by_rank
+        rows = self._row_of_rank
         twins = self._relation.neighborhoods.twins(rows)
         if twins is None:
             return np.sort(rows)
-        # Each named row has a key of its own, so that none is joined. All other rows share one.
-        first_unnamed = is_named[rows].argmin()
-        keys = np.where(is_named[rows], np.arange(len(rows)), first_unnamed)
-        firsts = rows[first_equal_in_all([twins, keys])]
-        sets.link(rows, firsts, self._rank >= 0)
+        # For each core, the position of the first that it may join. A named one may join no other.
+        first_unnamed = is_named[rows].argmin()  # The first False.
+        first_allowed = np.where(is_named[rows], np.arange(len(rows)), first_unnamed)
+        firsts = rows[first_equal_in_all([twins, first_allowed])]
+        is_core = self._rank_of_row >= 0
+        sets.link(rows, firsts, is_core)
         return np.sort(rows[firsts == rows])
 
     def _radii(self) -> Iterator[float]:
-        """Radii that each admit a round's share of the links that are open when it is asked for."""
+        """Radii that each admit a round's share of the open links.
+
+        The caller must take the links within each radius, which closes them, to get a larger one.
+        """
         whole = self._relation.neighborhoods
         p, q = sample_pairs(len(self._cores), _SAMPLES_PER_ROW * len(self._cores))
         links = Pairs(p, q).renumbered(self._cores)
@@ -111,27 +118,29 @@ class Kruskal:
             is_open = self._clusters.open_test()
             open_lengths = np.sort(lengths[is_open(links.p, links.q)])
             if len(open_lengths) <= 2 * _SAMPLES_PER_ROUND:
-                return
+                return  # So few are left that the search of the whole relation can take them.
             radius = float(open_lengths[_SAMPLES_PER_ROUND])
             if radius == lengths.max():
-                return
+                return  # This radius would leave out no sampled link.
             yield radius
 
     def _open_links(self, searched: Neighborhoods, rows: Rows) -> Iterator[Pairs]:
         """The open links, as rising pairs of ranks. Row i of `searched` is the row `rows[i]`."""
-        settled = self._clusters.settled()[rows]
+        skip_groups = self._clusters.skip_groups()[rows]
         is_open = self._clusters.open_test()
-        is_asked = np.zeros(len(self._rank), bool)
+        is_asked = np.zeros(len(self._rank_of_row), bool)
         is_asked[self._cores] = True
 
         def search(positions: Rows) -> Iterator[Pairs]:
-            # `pairs` takes a function from rows to numbers, and may skip pairs with equal numbers.
-            for pairs in coalesced(searched.pairs(positions, settled.take)):
-                p = rows[pairs.p]
-                q = rows[pairs.q]
-                pairs = pairs.where(is_asked[p] & is_asked[q] & is_open(p, q))
-                a, b, _ = pairs.renumbered(rows).renumbered(self._rank)
-                yield Pairs(np.minimum(a, b), np.maximum(a, b), lengths_of(pairs, searched))
+            # `pairs` takes a function from rows to groups, and may skip the pairs within a group.
+            for found in coalesced(searched.pairs(positions, skip_groups.take)):
+                p = rows[found.p]
+                q = rows[found.q]
+                found = found.where(is_asked[p] & is_asked[q] & is_open(p, q))
+                p_rank = self._rank_of_row[rows[found.p]]
+                q_rank = self._rank_of_row[rows[found.q]]
+                lengths = lengths_of(found, searched)
+                yield Pairs(np.minimum(p_rank, q_rank), np.maximum(p_rank, q_rank), lengths)
 
         return self._run.stream(search, np.arange(searched.n), searched.threads)
 
@@ -219,8 +228,8 @@ class ConstrainedSets:
         for a, b in zip(p.tolist(), q.tolist(), strict=True):
             self.join(a, b)
 
-    def settled(self) -> Rows:
-        """A number for each row. Two rows with one number are joined already, or never can be.
+    def skip_groups(self) -> Rows:
+        """A group for each row. Two rows of one group are joined already, or never can be.
 
         A search skips such pairs. Sets that all forbid each other form a clique, and share the
         number of its first set. Cliques are formed greedily, from the largest set down.
@@ -231,6 +240,7 @@ class ConstrainedSets:
         cliques: dict[int, set[int]] = {}  # The roots in each clique, by its first root.
         for root in sorted(self.forbidden, key=lambda root: -sizes[root]):
             others = self.forbidden[root]
+            # A set fits a clique if it forbids every set in it.
             fitting = (other for other in others if other in cliques and cliques[other] <= others)
             first = max(fitting, key=lambda other: sizes[other], default=root)
             cliques.setdefault(first, set()).add(root)

@@ -1,5 +1,10 @@
 """Which index serves a space: the one that was named, or the cheapest that can.
 
+A `Need` is what will be asked: a radius `eps`, and a `k` that is 0 unless the k nearest are sought.
+`asking` is the share of the rows that will each make one query. None means a whole clustering: all
+pairs within the radius or, with a `k`, a hierarchy. Costs are seconds for one *pass* over the rows,
+and only a hierarchy takes several.
+
 Under "auto" every exact index is asked for its `refusal` and its `cost`. An index that needs
 the compiler also counts the wait for it. Each run that does without such an index shortens that
 wait, as `runtime/warm_up.py` describes, so a process with many short runs turns to it.
@@ -44,53 +49,55 @@ class Choice(NamedTuple):
     name: str
     plan: Index
     """The index's parameters, from which `search` is built."""
-    cost: float
-    """Its estimate in seconds."""
+    work: float = 0.0
+    """The estimated seconds to build it and to answer the queries."""
+    building_share: float = 0.0
+    """The share of `work` that goes into building."""
+    wait: float = 0.0
+    """The seconds of waiting for the compiler, divided among the passes."""
     reason: str = ""
     """Why it was chosen, for the run's statistics."""
-    wait: float = 0.0
-    """The part of `cost` that is spent waiting for the compiler. All passes share the wait."""
     waiting: tuple[Index, ...] = ()
     """The other indexes that could serve, but whose code is not loaded yet."""
     rivals: tuple["Choice", ...] = ()
     """The indexes that a trial may prefer, the cheapest first."""
     asking: float | None = None
-    """The share of rows that will ask for balls, unless all pairs are wanted."""
+    """The queries for which `work` was estimated."""
     search: Search | None = None
     """None until the index is built. `with_search` returns a copy that has it."""
 
     @property
-    def query_cost(self) -> float:
-        """The part of `cost` that is spent on the queries."""
-        work = self.cost - self.wait
-        if not self.plan.building:
-            return work
-        # `plan.building` is a share of the index's own estimate, which `asking` has since scaled.
-        share_of_building = self.plan.building / _relative_work(self.plan, self.asking)
-        return work * (1 - share_of_building)
+    def cost(self) -> float:
+        """The seconds by which indexes are compared."""
+        return self.wait + self.work
 
     @property
     def building_cost(self) -> float:
+        """The part of `cost` that comes before the first query."""
+        return self.wait + self.work * self.building_share
+
+    @property
+    def query_cost(self) -> float:
         """The rest of `cost`."""
-        return self.cost - self.query_cost
+        return self.work * (1 - self.building_share)
+
+    @property
+    def is_built(self) -> bool:
+        return self.search is not None
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
-        """The search of `with_search`."""
+        """`with_search`, for a caller that wants only the search."""
         search = self.with_search(space, need, run).search
         assert search is not None
         return search
 
     def with_search(self, space: Space, need: Need, run: Run) -> "Choice":
-        """This choice or a quicker rival, built. The run's statistics will name it."""
-        choice = self if self.search else _build_best(self, space, need, run)
-        choice.report(run)
-        return choice
-
-    def report(self, run: Run) -> None:
-        """Name this index in the run's statistics."""
-        run.choices.append((self.name, self.reason))
-        if self.plan.approximate:
+        """This choice or a quicker rival, built if it is not yet, and named in the statistics."""
+        choice = self if self.is_built else _build_and_try_rivals(self, space, need, run)
+        run.choices.append((choice.name, choice.reason))
+        if choice.plan.approximate:
             run.notes["approximate"] = True
+        return choice
 
     def charge_waiting(self, space: Space, need: Need, seconds: float, run: Run) -> None:
         """Count these seconds towards compiling the indexes that were passed over for a wait."""
@@ -117,8 +124,7 @@ def choose_index(
 ) -> Choice:
     """The index that `index=option` means for this space.
 
-    `asking` is the share of rows that will ask for balls, unless all pairs are wanted. With
-    `extending`, "auto" takes only an index that can be asked about new objects.
+    With `extending`, "auto" takes only an index that can be asked about new objects.
     """
     if option == "auto":
         return _cheapest(_candidates(space, extending), space, need, asking)
@@ -128,16 +134,17 @@ def choose_index(
         raise TypeError(f"index must be 'auto', a name or an Index, not {brief(index)}.")
     if Refining(index).refusal(space, need) is None:
         index = Refining(index)
-    # To name a metric tree declares the triangle inequality of the user's own function.
-    if index.needs_triangle and not (space.triangle or space.opaque):
-        refusal: str | None = _NO_METRIC
-    else:
-        refusal = index.refusal(space, need)
-    if refusal:
+    # To name a metric tree declares the triangle inequality of an `opaque` metric, which is a
+    # function or matrix of the user's own.
+    if refusal := _refusal(index, space, need, triangle=space.triangle or space.opaque):
         cause = errors.argument("index", name) + f" cannot serve here: {refusal}."
         raise ValueError(cause + " Use " + errors.argument("index", "auto") + ".")
-    seconds = _seconds(index, space, need, asking)
-    return Choice(name, index, seconds, "it was asked for", asking=asking)
+    return _priced(Choice(name, index, reason="it was asked for", asking=asking), space, need)
+
+
+def _refusal(index: Index, space: Space, need: Need, triangle: bool) -> str | None:
+    """Why the index cannot serve, or None. `triangle` is whether the inequality may be trusted."""
+    return _NO_METRIC if index.needs_triangle and not triangle else index.refusal(space, need)
 
 
 def _candidates(space: Space, extending: bool) -> list[Entry]:
@@ -166,7 +173,7 @@ def _cheapest(entries: list[Entry], space: Space, need: Need, asking: float | No
     for entry in entries:
         index = entry.value
         try:
-            if (space.triangle or not index.needs_triangle) and index.refusal(space, need) is None:
+            if _refusal(index, space, need, space.triangle) is None:
                 able.append((entry, index.startup(space, need) / _passes(need, asking)))
         except Exception as error:
             skipped.append(_report_skipped(entry, error))
@@ -176,12 +183,12 @@ def _cheapest(entries: list[Entry], space: Space, need: Need, asking: float | No
     priced: list[Choice] = []
     hopeless: list[Choice] = []
     for entry, wait in sorted(able, key=lambda candidate: candidate[1]):
-        unpriced = Choice(entry.name, entry.value, cost=wait, wait=wait, asking=asking)
+        unpriced = Choice(entry.name, entry.value, wait=wait, asking=asking)
         if wait > 0 and wait >= min((choice.cost for choice in priced), default=math.inf):
             hopeless.append(unpriced)
             continue
         try:
-            priced.append(unpriced._replace(cost=wait + _seconds(entry.value, space, need, asking)))
+            priced.append(_priced(unpriced, space, need))
         except Exception as error:
             skipped.append(_report_skipped(entry, error))
 
@@ -193,9 +200,7 @@ def _cheapest(entries: list[Entry], space: Space, need: Need, asking: float | No
         waiting=tuple(other.plan for other in others + hopeless if other.wait),
         # A trial weighs a rival's wait against the measured time, which may be far longer.
         rivals=tuple(
-            other._replace(cost=other.cost - other.wait, wait=0.0)
-            for other in others
-            if may_try and other.plan.suits_trial
+            other._replace(wait=0.0) for other in others if may_try and other.plan.suits_trial
         ),
     )
 
@@ -213,15 +218,16 @@ def _passes(need: Need, asking: float | None) -> int:
     return _HIERARCHY_PASSES if is_hierarchy else 1
 
 
-def _seconds(index: Index, space: Space, need: Need, asking: float | None) -> float:
-    return index.cost(space, need) * _relative_work(index, asking)
-
-
-def _relative_work(index: Index, asking: float | None) -> float:
-    """The time for this share of the rows to ask, as a multiple of the index's own estimate."""
-    # Balls hold each pair twice, so all rows asking take twice as long as listing all pairs.
-    queries = 1 if asking is None else 2 * asking
-    return index.building + (1 - index.building) * queries
+def _priced(choice: Choice, space: Space, need: Need) -> Choice:
+    """The choice with its `work` estimated."""
+    # An index's own estimate is for listing all pairs, and `building` is a share of that. Balls
+    # hold each pair twice, so all rows asking take twice as long.
+    building = choice.plan.building
+    queries = (1 - building) * (1 if choice.asking is None else 2 * choice.asking)
+    return choice._replace(
+        work=choice.plan.cost(space, need) * (building + queries),
+        building_share=building / (building + queries) if building else 0.0,
+    )
 
 
 def _report_skipped(entry: Entry, error: Exception) -> str:
@@ -235,21 +241,21 @@ def _report_skipped(entry: Entry, error: Exception) -> str:
 # Building, and the trial.
 
 
-def _build_best(choice: Choice, space: Space, need: Need, run: Run) -> Choice:
+def _build_and_try_rivals(choice: Choice, space: Space, need: Need, run: Run) -> Choice:
     """Build the choice. If the job is long enough for a trial, a quicker rival may replace it."""
     # Test on a sample what a user claims of the metric, since the index will trust it.
     space.spot_check(need.eps)
     if choice.plan.needs_triangle and not space.triangle:
         spot_check_triangles(space)  # To name such an index claims the inequality too.
-    choice = choice._replace(search=_build(choice.plan, space, need, run))
-    choice.charge_waiting(space, need, choice.cost - choice.wait, run)
+    choice = choice._replace(search=_new_search(choice.plan, space, need, run))
+    choice.charge_waiting(space, need, choice.work, run)
     shortest_tried = LEAST_TRIED() * (_FEW_ROWS_FACTOR if space.n < MANY_ROWS else 1)
     if choice.rivals and choice.cost > shortest_tried:
         return _quickest_on_trial(choice, space, need, run)
     return choice
 
 
-def _build(plan: Index, space: Space, need: Need, run: Run) -> Search:
+def _new_search(plan: Index, space: Space, need: Need, run: Run) -> Search:
     search = plan.build(space, need, run)
     if plan.compiled:
         policy.current().warm_up.finish(plan.warm_up_key(need))
@@ -262,7 +268,7 @@ def _quickest_on_trial(first: Choice, space: Space, need: Need, run: Run) -> Cho
     trial = Trial(space.n, need, first.asking, first.query_cost, run.workers)
     best = first
     to_beat = trial.seconds(first.search)
-    if to_beat == math.inf:
+    if to_beat == math.inf:  # A few rows cannot tell, so the estimates stand.
         return first
     times = [f"{first.name} {to_beat:.2g} s"]
     warm_up = policy.current().warm_up
@@ -274,7 +280,7 @@ def _quickest_on_trial(first: Choice, space: Space, need: Need, run: Run) -> Cho
         if rival.plan.compiled and warm_up.wait(key) > at_stake:
             warm_up.charge(key, at_stake)
             continue
-        search = _build(rival.plan, space, need, run)
+        search = _new_search(rival.plan, space, need, run)
         seconds = trial.seconds(search, to_beat)
         times.append(f"{rival.name} {seconds:.2g} s")
         if seconds < _CLEAR_WIN * to_beat:

@@ -28,6 +28,7 @@ from gdbscan.runtime.run import Run
 _SAMPLE = 16  # The rows whose widest balls are listed, to plan a step.
 _QUANTILES = [0.3, 0.6, 0.9]  # The shares of the sample that a step might settle.
 _PLANNING = 20 * rates.SETUP  # The fixed cost of estimating those steps.
+_LEAST_SAMPLINGS = 10  # A job is planned only if it takes this many times as long as the sample.
 _MARGIN = 1.5  # A step must seem this many times cheaper than what it spares.
 _ABOUT_EQUAL = 3  # Estimates within this factor cannot be told apart.
 
@@ -38,32 +39,44 @@ Probe = Callable[[Pairs], float]
 class ExpandingSearch:
     """The searches of one space at growing radii, up to `need.eps`.
 
-    Attributes
-    ----------
-    last : Choice
-        The index for the largest radius.
+    `option` is what `index=` names. `widest_choice` is the index for the largest radius, which is
+    chosen here unless the caller has one.
     """
 
-    def __init__(self, space: Space, need: Need, option: str | Index, run: Run) -> None:
+    def __init__(
+        self,
+        space: Space,
+        need: Need,
+        option: str | Index,
+        run: Run,
+        widest_choice: Choice | None = None,
+    ) -> None:
         self.space = space
         self.need = need
         self.run = run
-        self.last = choose_index(option, space, need)
+        self.widest_choice = widest_choice or choose_index(option, space, need)
         self._option = option
 
     @functools.cached_property
     def widest(self) -> Search:
-        """The search for the largest radius."""
-        return self.last.build(self.space, self.need, self.run)
+        """The search of `widest_choice`, which is built at its first use."""
+        return self.widest_choice.build(self.space, self.need, self.run)
 
     @property
     def shrinks(self) -> bool:
-        """Whether the widest search narrows its own radii as it goes."""
-        return not self.last.plan.exhaustive and self.widest.finds_minimum_edges
+        """Whether the widest search narrows its own radii as it goes, and so needs no steps.
+
+        One that can find a row's lightest edge does so, unless it is a scan (`exhaustive`). Any
+        other index is built to find out.
+        """
+        return not self.widest_choice.plan.exhaustive and self.widest.finds_minimum_edges
 
     @property
     def is_dense(self) -> bool:
-        """Whether listing the widest balls costs about as much as comparing all pairs."""
+        """Whether listing the widest balls costs about as much as comparing all pairs.
+
+        `hierarchy/spanning.py` asks this and `shrinks`, to decide whether to list whole balls.
+        """
         return _ABOUT_EQUAL * self._listing_cost > Brute().cost(self.space, Need(self.need.eps))
 
     def nearest(self, rows: Rows, k: int, ties: bool = True) -> Iterator[Pairs]:
@@ -86,43 +99,46 @@ class ExpandingSearch:
             del search, ask  # This index is freed before the next is built.
 
     def step(
-        self, rows: Rows, above: float, probe: Probe, lists: bool = False
+        self, rows: Rows, above: float, probe: Probe, whole_balls: bool = False
     ) -> tuple[Search, float]:
         """The next search for these unsettled rows, and its radius, which is more than `above`.
 
-        `probe` gives the radius that settles a row. `lists` says that the widest search would be
-        asked for whole balls, and not for the k nearest.
+        `probe` gives the radius that settles a row. A spanning forest passes `whole_balls` if it
+        would ask the widest search for those, and not for the k nearest.
         """
-        planned = self._plan_step(rows, above, probe, lists)
+        planned = self._plan_step(rows, above, probe, whole_balls)
         if planned is None:
             return self.widest, self.need.eps
         choice, eps = planned
         return choice.build(self.space, Need(eps), self.run), eps
 
     def _plan_step(
-        self, rows: Rows, above: float, probe: Probe, lists: bool
+        self, rows: Rows, above: float, probe: Probe, whole_balls: bool
     ) -> tuple[Choice, float] | None:
         """The least radius at which a `step` pays, with its index. None if no radius does."""
         share = len(rows) / self.space.n
-        widest_cost = self._listing_cost if lists else self.last.cost
+        widest_cost = self._listing_cost if whole_balls else self.widest_choice.cost
         direct_cost = 2 * share * widest_cost  # Balls hold each pair twice.
-        is_short_job = direct_cost < _PLANNING + 10 * self._sampling_cost
-        if is_short_job or self.shrinks or _ABOUT_EQUAL * self._narrowest_cost >= widest_cost:
+        is_short_job = direct_cost < _PLANNING + _LEAST_SAMPLINGS * self._sampling_cost
+        if is_short_job or self.shrinks:
+            return None
+        radius_matters = _ABOUT_EQUAL * self._narrowest_cost < widest_cost
+        if not radius_matters:
             return None
 
         sampled = rows[sample(len(rows), _SAMPLE)]
         balls = self._widest_balls(sampled)
         settling_radii = np.array([probe(balls.where(balls.p == row)) for row in sampled])
         seconds_per_sampled_pair = len(rows) / len(sampled) * rates.PAIR
-        if lists:
+        if whole_balls:
             direct_cost += balls.size * seconds_per_sampled_pair
         for eps in np.unique(np.quantile(settling_radii, _QUANTILES, method="lower")).tolist():
             if not above < eps < self.need.eps:
                 continue
             choice = choose_index(self._option, self.space, Need(eps), share)
             # An index that prunes by the triangle inequality narrows its radii by itself, so a
-            # step gains it little. It has lost to `last` at the largest radius already.
-            if choice.plan.needs_triangle and not self.last.plan.needs_triangle:
+            # step gains it little. It has lost at the largest radius already.
+            if choice.plan.needs_triangle and not self.widest_choice.plan.needs_triangle:
                 continue
             step_cost = choice.cost + balls.within(eps).size * seconds_per_sampled_pair
             spared_cost = direct_cost * np.mean(settling_radii <= eps)

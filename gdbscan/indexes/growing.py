@@ -2,7 +2,8 @@
 
 Any index can serve. It holds the first rows of the space, and a scan serves the later, "unindexed"
 ones. The index is built again once those scans have taken as long as a build does. This is the
-break-even rule for ski rental, so at most about half of the time is wasted.
+break-even rule for ski rental, so at most about half of the time is wasted. The rule is applied
+twice in an update: by `_caught_up` before it, and by `_ready_for` once the asking rows are known.
 
 An `extended` space is the members' space with new objects as further rows. An `extended` search
 takes those rows as queries, but still finds only the indexed rows. A search that cannot be extended
@@ -62,6 +63,7 @@ class GrowingIndex:
         The new rows stay out of the index until the next call, so the copy may be dropped.
         """
         grown = GrowingIndex(space, self.need, self.index)
+        # `balls` changes the `search` and `credit`, so the copy needs its own.
         grown._built = replace(self._caught_up(run))
         return grown
 
@@ -72,6 +74,7 @@ class GrowingIndex:
         # does so too, but the last one may have had a single object, and so no pair to test.
         space.spot_check(eps)
         built = self._ready_for(rows, run)
+        # An extended search may have a quicker scan: a table of pivots rules out most pairs.
         is_extended = built.search.n < space.n and not self._is_behind(built)
         scan = built.search.scanner() if is_extended else space.within
         if len(rows) == 1:
@@ -86,8 +89,8 @@ class GrowingIndex:
     def _caught_up(self, run: Run) -> _Built:
         """The index, after it has taken in the unindexed members or been rebuilt, if that pays.
 
-        This is the first of two rules for rebuilding. `grown` applies it before an update, to the
-        old members, so the work is kept even if the copy is dropped. It has to guess the scans.
+        It sees only the old members, so it has to guess the scans. But its work is kept even if
+        the copy that `grown` makes is dropped.
         """
         built = self._built
         if built is None:
@@ -105,26 +108,32 @@ class GrowingIndex:
     def _ready_for(self, rows: Rows, run: Run) -> _Built:
         """The index, rebuilt if the scans for these rows would use up its credit.
 
-        This is the second rule. `balls` applies it once the asking rows are known, so that a large
-        update does not scan for far longer than a build would take.
+        So a large update does not scan for far longer than a build would take.
         """
-        built, space = self._built, self.members
+        built = self._built
         if built is None:
             return self._rebuild(run)
-        indexed = built.search.n
-        if indexed == space.n:
+        if built.search.n == self.members.n:
             return built
+        self._try_to_extend(built)
+        scans = self._pairs_to_scan(built, rows) * self.members.cost
+        return self._rebuild(run) if scans > built.credit else built
+
+    def _try_to_extend(self, built: _Built) -> None:
+        """Replace a search that is behind, if it can be extended. What it then caches is kept."""
         if self._is_behind(built):
-            # The extended search replaces the other, so that what it caches is kept.
-            built.search = built.search.extended(space) or built.search
-        scanned_pairs = len(rows) * (space.n - indexed)
-        if self._is_behind(built):
-            # Unindexed rows then scan the indexed ones too. A single one is not counted: where
-            # objects come one by one, a rebuild would spare only this one scan.
-            n_unindexed = int(np.count_nonzero(rows >= indexed))
-            if n_unindexed > 1:
-                scanned_pairs += n_unindexed * indexed
-        return self._rebuild(run) if scanned_pairs * space.cost > built.credit else built
+            built.search = built.search.extended(self.members) or built.search
+
+    def _pairs_to_scan(self, built: _Built, rows: Rows) -> int:
+        """How many pairs a rebuild would spare the balls of these rows."""
+        indexed = built.search.n
+        n_pairs = len(rows) * (self.members.n - indexed)
+        if not self._is_behind(built):
+            return n_pairs
+        # Unindexed rows scan the indexed ones too. A single one is not counted: where objects come
+        # one by one, a rebuild would spare only this one scan.
+        n_unindexed = int(np.count_nonzero(rows >= indexed))
+        return n_pairs + n_unindexed * indexed if n_unindexed > 1 else n_pairs
 
     def _is_behind(self, built: _Built) -> bool:
         return built.search.space is not self.members
@@ -135,6 +144,7 @@ class GrowingIndex:
         """The balls of these rows: from the index, and by `scan` among the unindexed members."""
         search, space, eps = built.search, self.members, self.need.eps
         if self._is_behind(built):
+            # This scan costs no credit, since a new object needs it however recent the build is.
             for some, others in self._tiles(rows[rows >= search.n], 0):
                 yield space.within(some, others, eps)
             rows = rows[rows < search.n]

@@ -34,7 +34,7 @@ def memoized_searches(space: Space, need: Need, option: str | Index, run: Run) -
     fits_in_memory = space.n**2 <= 2 * budget(space.n)
     if is_cheap_to_measure or not fits_in_memory:
         return searches
-    index = searches.last.plan
+    index = searches.widest_choice.plan
     if index.exhaustive:
         # Every pair would be measured anyway, and a full matrix has a quicker index of its own.
         return ExpandingSearch(_FullMemo(space, need.eps, run), need, "auto", run)

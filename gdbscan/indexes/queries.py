@@ -3,13 +3,17 @@
 The *members* are the objects that a result or a `Lookup` holds. `predict` and `Lookup` get new
 objects in batches, and do not know how many will come. A batch takes the cheapest of three routes:
 
-- What exists already: an index of the members for a larger radius or k, or else a scan of them all.
-- An index for just this radius and k, which is kept. It is built once the first route has cost as
-  much as building does, which is the break-even rule for ski rental.
-- An index over the members and the batch together, for that batch alone. A large one may repay an
-  index that takes no new objects.
+1. What exists already: an index of the members, perhaps for a larger radius or k, or else a scan.
+2. An index for just this radius and k, which is kept. It is built once route 1 has cost as much as
+   building does, which is the break-even rule for ski rental.
+3. A *joint* index over the members and the batch, for that batch alone. A large one may repay an
+   index that takes no new objects.
 
-An `extended` space is the members' space with the new objects as further rows.
+`QueryIndex` picks the route. `MemberIndex` is a `Lookup`'s main index, which may serve in route 1,
+and which alone takes insertions and deletions.
+
+An `extended` space is the members' space with the new objects as further rows. A search's method
+`extended` gives one that takes those rows as queries, or None if it cannot.
 """
 
 import functools
@@ -58,7 +62,12 @@ class MemberIndex:
         """The index is left out, and built again when it is needed."""
         return vars(self) | {"built": None}
 
-    def choice(self, run: Run) -> Choice:
+    @property
+    def is_named(self) -> bool:
+        """Whether this index must serve all queries, so that none other may be chosen."""
+        return self.index != "auto"
+
+    def ensure_built(self, run: Run) -> Choice:
         """The index, which is built now if it is not yet."""
         if self.built is None:
             choice = choose_index(self.index, self.members, self.need)
@@ -78,7 +87,7 @@ class MemberIndex:
 
     def insert(self, space: Space, run: Run) -> None:
         """Make members of the new rows of an `extended` space. If it fails, none is added."""
-        choice = self.choice(run)
+        choice = self.ensure_built(run)
         self.built = None  # If the insertion fails halfway, the index is built again.
         _search_of(choice).insert(space)
         self.built = choice
@@ -87,9 +96,12 @@ class MemberIndex:
 
     def delete(self, rows: Rows, run: Run) -> None:
         """Find these members no more."""
-        _search_of(self.choice(run)).delete(rows)
+        choice = self.ensure_built(run)
+        _search_of(choice).delete(rows)
         self.is_live[rows] = False
         self.has_deleted = True
+        if not self.is_named:
+            self.index = choice.name  # Any other index would still find the deleted rows.
 
 
 class QueryIndex:
@@ -106,7 +118,7 @@ class QueryIndex:
         self.need = need
         self.index = index
         self._wider = wider
-        self._kept: Choice | None = None  # The index of the second route, once it is built.
+        self._kept: Choice | None = None  # The index of route 2, once it is built.
         self._spent = 0.0  # The seconds that all batches would have taken by what existed already.
 
     def __getstate__(self) -> dict[str, Any]:
@@ -127,40 +139,43 @@ class QueryIndex:
             self._kept = None
             del self._choice  # This clears the cached property.
 
-        existing = self._kept or (self._wider.built if self._wider else None)
-        search = _search_of(existing).extended(space) if existing else None
-        if not (existing and search):
-            seconds = self.scan_cost(space)
-            self._charge(seconds, space, run)
-            return self._new_search(space, seconds, run) or self._scan(space, run)
-        seconds = self._query_cost(existing, space)
-        self._charge(seconds, space, run)
-        # An index that the user has named is not replaced while it can serve.
-        if self.index == "auto" and (quicker := self._new_search(space, seconds, run)):
-            return quicker
-        existing.report(run)
-        return search
+        existing = self._existing_for(space)
+        existing_cost = self._query_cost(existing, space) if existing else self.scan_cost(space)
+        self._charge(existing_cost, space, run)
+        if existing and self.index != "auto":  # A named index is not replaced while it can serve.
+            return existing.build(space, self.need, run)
+
+        to_keep = self._worth_keeping()
+        to_beat = self._keeping_cost(to_keep, space) if to_keep else existing_cost
+        if joint := self._joint_search(space, to_beat, run):  # Route 3.
+            return joint
+        if to_keep:  # Route 2.
+            return self._keep(to_keep, space, run)
+        return existing.build(space, self.need, run) if existing else self._scan(space, run)
+
+    def _existing_for(self, space: Space) -> Choice | None:
+        """An index that is built already, extended to the new rows. None if there is none such."""
+        built = self._kept or (self._wider.built if self._wider else None)
+        if built is None:
+            return None
+        search = _search_of(built).extended(space)
+        return built._replace(search=search) if search else None
 
     def _charge(self, seconds: float, space: Space, run: Run) -> None:
-        """Count a batch's time by the first route towards building, and towards compiling."""
+        """Count a batch's time by route 1 towards building, and towards compiling."""
         self._spent += seconds
         if self._kept:
             self._kept.charge_waiting(space, self.need, seconds, run)
 
-    def _new_search(self, space: Space, seconds: float, run: Run) -> Search | None:
-        """The second or third route, or None if the first, which takes these seconds, is best."""
-        choice = self._worth_keeping()
-        if choice is None:
-            return self._joint_search(space, seconds, run)
-        seconds = (0 if choice.search else choice.building_cost) + self._query_cost(choice, space)
-        if joint := self._joint_search(space, seconds, run):
-            return joint
-        if seconds < _WORTH_A_TRIAL:
+    def _keep(self, choice: Choice, space: Space, run: Run) -> Search:
+        """Build and keep this index of the members, and return a search for the new rows."""
+        if self._keeping_cost(choice, space) < _WORTH_A_TRIAL:
             choice = choice._replace(rivals=())  # Without rivals there is no trial.
         self._kept = choice.with_search(self.members, self.need, run)
-        # Only now does it show whether the index can take these objects. If not, a second try is
-        # left with the third route or a scan.
-        return _search_of(self._kept).extended(space) or self.search_for_new(space, run)
+        # Only now does it show whether the index can take these objects.
+        if search := _search_of(self._kept).extended(space):
+            return search
+        return self._joint_search(space, self.scan_cost(space), run) or self._scan(space, run)
 
     @functools.cached_property
     def _choice(self) -> Choice:
@@ -169,10 +184,18 @@ class QueryIndex:
 
     def _worth_keeping(self) -> Choice | None:
         """`_choice`, if it is time to build that, or if the wider index can stand for it."""
-        if self._kept or self._spent <= CHOOSING() or not self._choice.plan.extends:
+        if self._kept or self._spent <= CHOOSING():
             return None
-        choice = self._wider.reused_for(self._choice, self.need) if self._wider else self._choice
-        return choice if choice.search or self._spent > choice.building_cost else None
+        choice = self._choice
+        if not choice.plan.extends:  # The user has named an index that takes no new objects.
+            return None
+        if self._wider:
+            choice = self._wider.reused_for(choice, self.need)
+        return choice if choice.is_built or self._spent > choice.building_cost else None
+
+    def _keeping_cost(self, choice: Choice, space: Space) -> float:
+        """Seconds for this batch by route 2."""
+        return (0 if choice.is_built else choice.building_cost) + self._query_cost(choice, space)
 
     def _query_cost(self, choice: Choice, space: Space) -> float:
         """Seconds for the new rows, by an index that was chosen for all members."""
@@ -190,8 +213,9 @@ class QueryIndex:
         if self.index != "auto" and self._choice.plan.refusal(space, need):
             return None
         choice = choose_index(self.index, space, need, asking=1 - self.members.n / space.n)
-        # An index that takes new objects is better kept than built for one batch.
-        if choice.cost >= to_beat or (choice.plan.extends and not self._kept):
+        # An index that takes new objects is left to route 2, unless that has its index already.
+        is_better_kept = choice.plan.extends and not self._kept
+        if is_better_kept or choice.cost >= to_beat:
             return None
         return _MembersOnly(choice.build(space, need, run), self._is_member(space))
 

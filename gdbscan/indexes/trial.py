@@ -41,21 +41,26 @@ class Trial:
         self._need = need
         self._lists_pairs = asking is None and not need.k
         self._queries = n * (asking or 1)
-        # The trial takes this share of the queries, and so about this share of the time.
+        # The trial takes this share of the queries, and so about this share of the time. It runs
+        # on one core, while the job's time is divided among the workers.
         share = min(_SHARE / workers, _LONGEST / max(expected, rates.SETUP))
         self._most_rows = share * min(self._queries, n)
         size = math.ceil(self._most_rows / len(_PLACES))
-        if n >= MANY_ROWS and expected * _FEW_ROWS / self._queries < _LONGEST:
+        # Batches are made large enough to tell work from overhead, if that takes little time.
+        few_rows_seconds = _FEW_ROWS * expected / self._queries
+        if n >= MANY_ROWS and few_rows_seconds < _LONGEST:
             size = max(size, _FEW_ROWS + 1)
         self._batches = [np.arange(size) + int(place * (n - size)) for place in _PLACES]
 
     def seconds(self, search: Search, to_beat: float = math.inf) -> float:
-        """The time for all queries on one core, or infinity if a few rows cannot tell it.
+        """The predicted time for all queries on one core.
 
-        The trial stops early once the search is clearly slower than `to_beat` seconds.
+        The first search has no time `to_beat`. A rival stops early once it is clearly slower.
+        Infinity means that a few rows cannot tell, in which case the first search stays.
         """
+        is_first = to_beat == math.inf
         overhead = self._overhead(search)
-        spent = seconds = 0.0
+        spent = predicted = 0.0
         n_rows = n_pairs = 0
         for n_batches, batch in enumerate(self._batches, 1):
             taken, found = self._timed(search, batch)
@@ -63,17 +68,17 @@ class Trial:
             spent += max(taken - overhead, taken / len(batch))
             n_rows += len(batch)
             n_pairs += found
-            seconds = spent * self._queries / n_rows
+            predicted = spent * self._queries / n_rows
 
             is_dense = self._lists_pairs and n_pairs > _DENSE_DEGREE * n_rows
             is_mostly_overhead = n_batches > 1 and spent < overhead * n_batches
-            if is_dense or (is_mostly_overhead and to_beat == math.inf):
+            if is_dense or (is_first and is_mostly_overhead):
                 return math.inf
-            has_lost = seconds > to_beat * (1 + _LEEWAY / n_batches)
-            knows_enough = n_batches > 1 and (seconds < _NEGLIGIBLE or n_rows >= self._most_rows)
+            has_lost = predicted > to_beat * (1 + _LEEWAY / n_batches)
+            knows_enough = n_batches > 1 and (predicted < _NEGLIGIBLE or n_rows >= self._most_rows)
             if has_lost or knows_enough:
                 break
-        return seconds
+        return predicted
 
     def _overhead(self, search: Search) -> float:
         """The seconds of a call for one row. A whole run shares those among far more rows."""

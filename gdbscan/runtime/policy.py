@@ -3,9 +3,16 @@
 A route is one of several ways to the same result: compiled code or NumPy, threads or none, keeping
 pairs in memory or searching for them again. A `key` names some compiled code, as in `warm_up.py`.
 
-Whether to take compiled code depends on the time that is lost without it. A job that can estimate
-that time asks `compiles`. A short step with a *twin* in NumPy cannot: it asks `prefers_kernel`, and
-has its twin timed by `doing_without`.
+Whether to take compiled code depends on the time that is lost without it. `warm_up.py` keeps that
+account, and the functions here add the rules that depend on the size of the input:
+
+- A job that can estimate its time without the code asks `compiles`.
+- One that weighs several routes, as the choice of an index does, takes the two halves of that
+  apart: it reads the `wait` of each, and calls `charge` for those that it did without.
+- A short step with a *twin* in NumPy has no estimate. It asks `prefers_kernel`, and has its twin
+  timed by `doing_without`.
+
+To make compiling start sooner for all of them, change `wait`.
 
 Tests reach a route on small inputs by injecting a policy: `with using(pair_budget=...)`.
 """
@@ -26,6 +33,7 @@ from gdbscan.runtime.warm_up import JIT_IS_DISABLED, WarmUp
 T = TypeVar("T")
 
 _TWINS = "twins"  # The one key of all the short kernels that have a twin in NumPy.
+_COMPILE_TWINS = 3 * rates.COMPILE_LOOP  # The seconds that are assumed for compiling them.
 
 
 def _linear_budget(n: int) -> int:
@@ -116,9 +124,16 @@ def charge(keys: Sequence[Hashable], n: int, seconds: float) -> None:
     """
     warm_up = current().warm_up
     warm_up.charge_all(keys, seconds)
-    # A job that is not small is seldom the last. So code that is in the disk cache is also credited
-    # with the start of the compiler, and the next job takes it.
-    cached = [key for key in keys if not is_small(n) and warm_up.is_cached(key)]
+    if not is_small(n):
+        _waive_start(warm_up, keys)
+
+
+def _waive_start(warm_up: WarmUp, keys: Sequence[Hashable]) -> None:
+    """Leave no wait for the compiler's start, if some of this code is in the disk cache.
+
+    A job that is not small is seldom the last, and cached code has little else to wait for.
+    """
+    cached = [key for key in keys if warm_up.is_cached(key)]
     if cached:
         warm_up.charge_all(cached, rates.COMPILER_START)
 
@@ -137,7 +152,7 @@ def compiles(key: Hashable, n: int, without: float, compiling: float = rates.COM
 
 def prefers_kernel(n: int) -> bool:
     """Whether a step over n rows should take its kernel, not its twin. Once true, it stays so."""
-    return current().warm_up.has_started or not wait(_TWINS, n, 3 * rates.COMPILE_LOOP)
+    return current().warm_up.has_started or wait(_TWINS, n, _COMPILE_TWINS) == 0
 
 
 @contextlib.contextmanager

@@ -10,18 +10,18 @@ outlasts its call, which makes forks safe.
 
 import contextlib
 import functools
+import itertools
 import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 
 from gdbscan.arrays import BLOCK, Rows
 from gdbscan.docstrings import documented
 from gdbscan.runtime import policy
-from gdbscan.runtime.chunks import ChunkDealer, TimedChunk
 from gdbscan.runtime.progress import Progress, ProgressOption
 from gdbscan.runtime.threads import TaskGroup, blas_limit, check_n_jobs, thread_count
 
@@ -31,6 +31,9 @@ U = TypeVar("U")
 _CHUNK_SECONDS = 0.03  # A chunk of this length hides its overhead, and keeps the bar moving.
 _REMOTE_CHUNK_SECONDS = 1.0  # A chunk that waits for other processes has far more overhead.
 _LEAST_SHARED_CHUNK = 64  # Fewer rows than this are not worth handing to a thread.
+_SHORTEST_SECONDS = 0.002  # The last chunks shrink, but not below this.
+_MAX_GROWTH = 16  # One quick chunk may be luck, so the next is at most this many times larger.
+_BUSY_SHARE = 0.8  # A chunk is busy if it spends more than this share of its time on a processor.
 _PROCESSORS = os.cpu_count() or 1  # More threads than these help only tasks that wait.
 
 ALONE_SECONDS = policy.Tunable(0.001)
@@ -40,6 +43,68 @@ SHORTEST_SLICE = policy.Tunable(1 << 15)
 """A pass over fewer items of an array than this is not worth a thread."""
 
 _entered: ContextVar["Run | None"] = ContextVar("run", default=None)
+
+
+class _TimedChunk(Generic[T]):
+    """The items of `produce(rows)`, made one at a time by whichever thread asks, and timed."""
+
+    def __init__(self, produce: Callable[[Rows], Iterable[T]], rows: Rows) -> None:
+        self.size = len(rows)
+        self.seconds = 0.0
+        self.processor_seconds = 0.0
+        self._items = _lazily(produce, rows)
+
+    def resume(self) -> list[T]:
+        """A list of the next item, or an empty list at the end."""
+        started = time.perf_counter()
+        processor_started = time.thread_time()
+        found = list(itertools.islice(self._items, 1))
+        self.processor_seconds += time.thread_time() - processor_started
+        self.seconds += time.perf_counter() - started
+        return found
+
+
+def _lazily(produce: Callable[[Rows], Iterable[T]], rows: Rows) -> Iterator[T]:
+    """Put off even the call of `produce` until the first item is asked for."""
+    yield from produce(rows)
+
+
+class _ChunkDealer(Generic[T]):
+    """Cuts `rows` into chunks of about `seconds` each. `least` is the smallest size to aim for.
+
+    The first chunk is small, and each later one is sized by the speed of the last that ended.
+    """
+
+    def __init__(
+        self, produce: Callable[[Rows], Iterable[T]], rows: Rows, least: int, seconds: float
+    ) -> None:
+        self._produce = produce
+        self._rows = rows
+        self._least = least
+        self._seconds = seconds
+        self._shortest_size = 1  # So many rows take `_SHORTEST_SECONDS`.
+        self.size = least
+        """The number of rows that the next chunk should have."""
+        self.rows_left = len(rows)
+        self.is_busy = False
+        """Whether the last chunk spent most of its time on a processor, and not in waiting."""
+
+    def deal(self, parts: int = 1) -> _TimedChunk[T]:
+        """The next chunk: at most about 1 / `parts` of what is left, so threads end together."""
+        # The second term keeps the last chunks from dwindling to single rows.
+        fair_size = self.rows_left // parts + len(self._rows) // (8 * parts) + 1
+        size = min(self.size, self.rows_left, max(fair_size, self._shortest_size))
+        start = len(self._rows) - self.rows_left
+        self.rows_left -= size
+        return _TimedChunk(self._produce, self._rows[start : start + size])
+
+    def learn(self, ended: _TimedChunk[T]) -> None:
+        """Size the next chunks by the time that this one took."""
+        self.is_busy = ended.processor_seconds > _BUSY_SHARE * ended.seconds
+        rows_per_second = ended.size / (ended.seconds + 1e-9)
+        self._shortest_size = int(rows_per_second * _SHORTEST_SECONDS)
+        size = min(rows_per_second * self._seconds, _MAX_GROWTH * ended.size)
+        self.size = max(self._least, int(size))
 
 
 @documented
@@ -148,7 +213,7 @@ class Run:
         if self.waiters:
             yield from self._stream_remotely(produce, rows, threads)
             return
-        dealer = ChunkDealer(produce, rows, _LEAST_SHARED_CHUNK if threads else 1, _CHUNK_SECONDS)
+        dealer = _ChunkDealer(produce, rows, _LEAST_SHARED_CHUNK if threads else 1, _CHUNK_SECONDS)
         # A pass starts on the calling thread, so that a short pass never starts another thread.
         deadline = time.perf_counter() + ALONE_SECONDS()
         while dealer.rows_left:
@@ -208,7 +273,7 @@ class Run:
         self, produce: Callable[[Rows], Iterable[T]], rows: Rows, threads: bool
     ) -> Iterator[T]:
         """`stream` for a producer that sends its work to an executor, and waits for it."""
-        dealer = ChunkDealer(produce, rows, 1, _REMOTE_CHUNK_SECONDS)
+        dealer = _ChunkDealer(produce, rows, 1, _REMOTE_CHUNK_SECONDS)
         # A round trip is slow, so a pass starts with the size that the same code last arrived at.
         code = getattr(produce, "__code__", None)
         dealer.size = self._remote_chunk_sizes.get(code, 1 if threads else self.waiters)
@@ -219,7 +284,7 @@ class Run:
             yield from self._next_on_this_thread(dealer)
         self._remote_chunk_sizes[code] = dealer.size
 
-    def _next_on_this_thread(self, dealer: ChunkDealer[T]) -> Iterator[T]:
+    def _next_on_this_thread(self, dealer: _ChunkDealer[T]) -> Iterator[T]:
         """The results of the next chunk."""
         chunk = dealer.deal()
         while found := chunk.resume():
@@ -227,10 +292,10 @@ class Run:
         self._finish(dealer, chunk)
 
     def _rest_on_threads(
-        self, dealer: ChunkDealer[T], tasks: TaskGroup, at_once: int, parts: int
+        self, dealer: _ChunkDealer[T], tasks: TaskGroup, at_once: int, parts: int
     ) -> Iterator[T]:
         """The results of all chunks that are left. So many, and one more, are under way at once."""
-        running: dict[Future[list[T]], TimedChunk[T]] = {}
+        running: dict[Future[list[T]], _TimedChunk[T]] = {}
         while running or dealer.rows_left:
             while dealer.rows_left and len(running) <= at_once:
                 chunk = dealer.deal(parts)
@@ -243,7 +308,7 @@ class Run:
                 else:
                     self._finish(dealer, chunk)
 
-    def _finish(self, dealer: ChunkDealer[T], chunk: TimedChunk[T]) -> None:
+    def _finish(self, dealer: _ChunkDealer[T], chunk: _TimedChunk[T]) -> None:
         dealer.learn(chunk)
         self.progress.advance(chunk.size, self._step)
 

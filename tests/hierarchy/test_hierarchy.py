@@ -187,7 +187,7 @@ def test_order_tree_selection_and_cuts(space, min_samples, share):
 def test_expanding_radii_and_tight_budgets(space, min_samples, monkeypatch, inject):
     radii = []
 
-    def step(self, rows, above, probe, lists=False):
+    def step(self, rows, above, probe, whole_balls=False):
         everyone = np.arange(self.space.n)
         needed = np.array(
             [probe(self.space.within(row, everyone, math.inf)) for row in rows[:, None]]
@@ -197,7 +197,8 @@ def test_expanding_radii_and_tight_budgets(space, min_samples, monkeypatch, inje
             radii.append(None)
             return self.widest, self.need.eps
         radii.append(eps := float(np.median(needed[needed >= eps])))
-        return self.last.build(self.space, gd.Need(eps), self.run), min(eps, self.need.eps)
+        search = self.widest_choice.build(self.space, gd.Need(eps), self.run)
+        return search, min(eps, self.need.eps)
 
     monkeypatch.setattr(ExpandingSearch, "step", step)
     inject(pair_budget=lambda n: n // 8)

@@ -149,7 +149,7 @@ def test_the_m_tree_splits_stay_balanced_and_its_radii_cover(inject):
     objects = points(random.Random(5), 500)
     lookup = gd.Lookup(objects[:1], math.dist, index="mtree")
     lookup.add(objects[1:])
-    tree = lookup._index.choice(Run()).search
+    tree = lookup._index.ensure_built(Run()).search
 
     def members(node, routing, level):
         found = []

@@ -8,7 +8,11 @@ to the pivots. `pivots.py` holds the table. A query has three stages:
 3. The metric measures what is left, lowest bounds first, as in LAESA (Micó, Oncina and Vidal 1994).
    Early results then make later calls needless.
 
-A query may also skip a whole "component": a set of rows that are known to be linked already.
+A query also skips the rows of its own "component", which are known to be linked with it already.
+Deleted rows have the component NONE. So does a query that has no component, which thus skips them.
+
+An `extended` search has a space with further rows, from `n` on, which the tree lacks. `scanner`
+serves those for `Incremental`, by stage 2 alone.
 
 Invariant: the first two stages only rule rows out, by the triangle inequality.
 """
@@ -33,21 +37,22 @@ from gdbscan.runtime.run import Run
 from gdbscan.spaces.claims import shell
 
 NONE = -1
-"""No row. It is the component of a deleted row, and that of a query which has none."""
+"""No component, or no position."""
 
-_TYPICAL_PIVOTS = 16  # The cost estimate assumes so many, each measured against every row.
+# For the estimate of the cost.
+_TYPICAL_PIVOTS = 16  # Each is measured against every row.
 _TYPICAL_PRUNING = 20  # One pair in this many is measured. The truth shows only after the build.
 _SORT_A_CANDIDATE = 10 * rates.PAIR  # A search for the nearest sorts them again in each round.
-_SMALL_BESIDE_SORTING = 5  # A call that takes this many times longer is always worth pruning.
+_CHEAP_CALL = 5 * _SORT_A_CANDIDATE  # Beside a call that is quicker, that sorting counts.
 _LEAST_SHARE = 0.01  # A search for the nearest is assumed to measure at least this share of rows.
 _SAMPLED_PAIRS = 21  # These estimate the intrinsic dimension. They are few, as calls may be costly.
 _GROWTH_PER_DIMENSION = 2.5  # Each dimension multiplies the rows that such a search measures.
 _MOST_DIMENSIONS = 6  # So small a sample must not rule out the pivots for many rows.
 
 # Candidates are measured in pieces, between which those that have become needless are dropped. That
-# has an overhead, so a piece takes this many seconds: the first in DBSCAN, the second in a forest.
-_BETWEEN_LINKS = 2 * rates.SETUP
-_BETWEEN_BOUNDS = 300 * rates.PYTHON_CALL
+# has an overhead, so a piece must take some time.
+_PIECE_SECONDS = 2 * rates.SETUP
+_FOREST_PIECE_SECONDS = 300 * rates.PYTHON_CALL
 _FEWEST_EDGES = 128  # The smallest piece in a forest.
 _SLOW_CALL = 10 * rates.SETUP  # Past this, one call at a time is enough to hide any overhead.
 
@@ -61,10 +66,13 @@ class PivotTable(Index):
     """A factor on `cost`, which a subclass with a slower search raises."""
 
     def cost(self, space: Space, need: Need) -> float:
+        """Seconds to fill the table, to test each pair by it, and to measure a `share` of them."""
         pairs = space.n**2 / 2
         share = 1 / _TYPICAL_PRUNING
         per_call = lone_cost(space)
-        if need.k and not space.tiles and space.cost < _SMALL_BESIDE_SORTING * _SORT_A_CANDIDATE:
+        # With cheap calls a scan may find the k nearest sooner, so the estimate must be finer.
+        has_cheap_calls = not space.tiles and space.cost < _CHEAP_CALL
+        if need.k and has_cheap_calls:
             share = max(_LEAST_SHARE, _share_near_the_nearest(space, need.k))
             per_call += _SORT_A_CANDIDATE
         calls = _TYPICAL_PIVOTS * space.n + share * pairs
@@ -108,7 +116,7 @@ class PivotSearch(Search):
     pivots : Pivots
         The table.
     singletons : ndarray of int
-        Each member as a component of its own: its row, or NONE once it is deleted.
+        Each row's component while nothing is linked: the row itself, or NONE once it is deleted.
     """
 
     threads = True
@@ -134,10 +142,10 @@ class PivotSearch(Search):
     def within(self, rows: Rows, eps: float) -> Iterator[Pairs]:
         for batch in _cut(rows, self._batch_size):
             for found in self._candidates(self._queries(batch, eps), self.singletons):
-                p = batch[found.p]
+                asking = batch[found.p]
                 yield Pairs.concatenate(
-                    self.space.close(p[piece], found.q[piece], eps)
-                    for piece in self._pieces(len(p))
+                    self.space.close(asking[piece], found.q[piece], eps)
+                    for piece in self._pieces(found.size)
                 )
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
@@ -186,7 +194,7 @@ class PivotSearch(Search):
     def _best_edges(self, candidates: Pairs, forest: Forest) -> Iterator[Pairs]:
         """Measure the lightest first, which shrinks `forest.radii` and so rules out later ones."""
         least_weights = _least_first(reachability(candidates, forest.core))
-        step = max(_FEWEST_EDGES, int(_BETWEEN_BOUNDS / self.space.cost))
+        step = max(_FEWEST_EDGES, int(_FOREST_PIECE_SECONDS / self.space.cost))
         for start in range(0, least_weights.size, step):
             some = least_weights.where(slice(start, start + step))
             p, q, _ = some.within(forest.radii(some.p))
@@ -233,11 +241,11 @@ class PivotSearch(Search):
     def _pieces(self, size: int) -> Iterator[slice]:
         """Cut so many candidates into the pieces that are measured in one call."""
         fewest = 8 if self.space.cost < _SLOW_CALL else 1
-        step = int(max(_BETWEEN_LINKS / self.space.cost, fewest))
+        step = int(max(_PIECE_SECONDS / self.space.cost, fewest))
         return (slice(start, start + step) for start in range(0, size, step))
 
     def _queries(self, rows: Rows, radii: float | Floats) -> _Queries:
-        """Queries that skip nothing."""
+        """Queries that skip only the deleted rows."""
         nothing = np.full(len(rows), NONE)
         coordinates = self.pivots.coordinates(self.space, rows)
         return _Queries(rows, coordinates, np.full(len(rows), radii, float), nothing, nothing)
@@ -271,7 +279,8 @@ class PivotSearch(Search):
         """The k nearest of these candidates, and the queries' radii cut to their k-th distances.
 
         Each round measures twice as many of a query's candidates, the least lower bounds first,
-        and then drops those whose bound is past its radius.
+        and then drops those whose bound is past its radius. In `found` and in the result, `p` is
+        an index into `queries`.
         """
         found = found.where(np.lexsort((np.asarray(found.distance), found.p)))
         sizes = np.bincount(found.p)
@@ -281,12 +290,14 @@ class PivotSearch(Search):
         due_ranks = k
         while found.size and rounds:
             is_due = rank < due_ranks
-            p, q, _ = found.where(is_due)
+            query, q, _ = found.where(is_due)
             distances = [
-                self.space.distances(queries.rows[p[piece]], q[piece], radii[p[piece]].max())
-                for piece in self._pieces(len(p))
+                self.space.distances(
+                    queries.rows[query[piece]], q[piece], radii[query[piece]].max()
+                )
+                for piece in self._pieces(len(q))
             ]
-            best = Pairs.concatenate([best, Pairs(p, q, np.concatenate([[], *distances]))])
+            best = Pairs.concatenate([best, Pairs(query, q, np.concatenate([[], *distances]))])
             best = best.within(radii[best.p]).nearest(k)
             radii = np.minimum(radii, kth_distances([best], k, len(radii)))
             is_left = ~is_due & (np.asarray(found.distance) <= radii[found.p])

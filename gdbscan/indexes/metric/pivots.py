@@ -4,8 +4,8 @@ By the triangle inequality, two objects are at least as far apart as their dista
 differ. So a neighbour of a query lies in a shell around each pivot, and all other rows are ruled
 out with no call of the metric. An object's distances to the pivots are its *coordinates*.
 
-`selection.py` chooses the pivots, and `pivot_table.py` runs the queries. This file filters "spans"
-(ranges of rows in the order of a tree) by the table: by coarse 7-bit coordinates, and then exactly.
+This file chooses the pivots, and filters "spans" (ranges of rows in the order of a tree) by the
+table: by coarse 7-bit coordinates, and then exactly. `pivot_table.py` runs the queries.
 
 Rows with one *component* number are linked already, so a query skips those of its own.
 
@@ -16,20 +16,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gdbscan.arrays import Array, Floats, Rows, ranges
+from gdbscan.arrays import BLOCK, Array, Floats, Mask, Rows, ranges, sample, sample_pairs
 from gdbscan.growable import appended
+from gdbscan.indexes.brute import measured
 from gdbscan.indexes.metric.halves import Halves, QueryKey, Spans
-from gdbscan.indexes.metric.selection import choose_pivots
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.indexes import Need
 from gdbscan.protocols.spaces import Space
 from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.policy import is_small
 from gdbscan.runtime.run import Run
-from gdbscan.spaces.claims import ROUNDING, shell
+from gdbscan.spaces.claims import ROUNDING, check_triangles, shell
 
 FINITE = 1e100
 """Stands for an infinite distance in a mean or a variance."""
+
+_MOST_PIVOTS = 128
+_TRIAL = 4  # Pivots are judged this many at a time, since one alone may be unlucky.
+_CANDIDATES = 8  # Each pivot is the best of this many random rows.
+_MOST_JUDGING_PAIRS = 256  # Those are compared on at most this many pairs.
 
 _BOUNDING_PIVOTS = 8  # A lower bound from these is tight enough to put candidates in order.
 _LEAF = 32  # The most rows in a leaf of the tree.
@@ -80,7 +85,7 @@ class Pivots:
     """
 
     def __init__(self, space: Space, need: Need, run: Run) -> None:
-        self.rows, columns = choose_pivots(space, need, run)
+        self.rows, columns = _choose_pivots(space, need, run)
         self.table = np.column_stack(columns)
         # Only a search for the nearest gains from the tightest lower bound.
         self._bounding = len(columns) if need.k else min(len(columns), _BOUNDING_PIVOTS)
@@ -165,6 +170,98 @@ class Pivots:
 
 
 @np.errstate(invalid="ignore")
+# Choosing the pivots.
+
+
+def _choose_pivots(space: Space, need: Need, run: Run) -> tuple[Rows, list[Floats]]:
+    """The pivots and their columns, one after another (Bustos, Navarro and Chávez 2003).
+
+    A pivot's *column* is its distance to each of the n rows, and so costs n calls of the metric.
+    Pivots are added while they rule out enough of a sample of the pairs to save more than that.
+    """
+    n = space.n
+    all_rows = np.arange(n)
+    rng = np.random.default_rng(0)
+    p, q = sample_pairs(n, min(16 * n, BLOCK))  # The sampled pairs that no pivot rules out yet.
+    all_calls = n**2 if need.k else n**2 / 2  # A search for the k nearest meets each pair twice.
+    calls_per_pair = all_calls / max(len(p), 1)
+    pairs_left = [len(p)]  # After 0, 1, 2, ... pivots.
+    pivots: list[int] = []
+    columns: list[Floats] = []
+    pivot_radii: list[float] = []
+    radius = need.eps  # That of a typical query. From the first pivot on, it is their median.
+    while count := _pivots_due(pairs_left, calls_per_pair, n):
+        chosen = _best_of(space, rng.integers(n, size=(count, _CANDIDATES)), p, q, radius)
+        found = measured(space, np.tile(all_rows, count), np.repeat(chosen, n), run)
+        for pivot, column in zip(chosen.tolist(), found.reshape(count, -1), strict=True):
+            if pivots:  # These triangles cost nothing, and are far more than a spot check has.
+                check_triangles(space.show, pivots[-1], pivot, all_rows, columns[-1], column)
+            pivots.append(pivot)
+            columns.append(column)
+            pivot_radii.append(_radius_as_query(column, need))
+            radius = sorted(pivot_radii)[len(pivot_radii) // 2]
+            left = np.flatnonzero(_may_be_near(column, p, q, radius))
+            p, q = p[left], q[left]
+            pairs_left.append(len(p))
+    return np.array(pivots), columns
+
+
+def _radius_as_query(column: Floats, need: Need) -> float:
+    """How far the pivot of this column would have to search: to its k-th nearest, or to eps."""
+    k = need.k or len(column)  # A search by radius alone has k = 0.
+    rank = min(k, len(column)) - 1
+    return min(need.eps, float(np.partition(column, rank)[rank]))
+
+
+def _may_be_near(column: Floats, p: Rows, q: Rows, radius: float) -> Mask:
+    """Which pairs the pivot of this column does not rule out."""
+    low, high = shell(column, radius)
+    return (low[p] <= column[q]) & (column[q] <= high[p])
+
+
+def _pivots_due(pairs_left: list[int], calls_per_pair: float, n: int) -> int:
+    """How many more pivots to add before their savings are judged again. 0 means stop.
+
+    `pairs_left[i]` is the number of sampled pairs that i pivots leave, each of which stands for
+    `calls_per_pair` calls. Another pivot is added as long as the last `_TRIAL` together have saved
+    what they cost. That often settles several in advance, which an executor's workers then measure
+    in one trip.
+    """
+    n_pivots = len(pairs_left) - 1
+    # The calls that the last `_TRIAL` pivots have saved, the last `_TRIAL - 1`, and so on. Each sum
+    # that repays a trial earns one pivot. If the last 3 repay a trial of 4, then the next is earned
+    # by the last 4, and the one after it by those 3, even if the next saves nothing.
+    saved_by_last = (np.array(pairs_left[-1 - _TRIAL :]) - pairs_left[-1]) * calls_per_pair
+    earned = int((saved_by_last >= _TRIAL * n).sum())
+    free = 1 + _TRIAL - n_pivots  # The first pivot and one trial need no savings.
+    # Pivots of one trip are chosen blind to each other, so a trip at most doubles their number.
+    doubling = max(n_pivots, 1)
+    room = min(_MOST_PIVOTS, n) - n_pivots
+    return min(max(earned, free), doubling, room)
+
+
+def _best_of(space: Space, candidates: Rows, p: Rows, q: Rows, radius: float) -> Rows:
+    """From each row of `candidates`, the one that rules out the most of a sample of the pairs.
+
+    The sample is sized so that it takes a quarter of the calls that the pivot's column will.
+    """
+    count, width = candidates.shape
+    calls_per_pair = 2 * width  # Both ends are measured against each candidate.
+    pairs_each = min(space.n // (4 * calls_per_pair), _MOST_JUDGING_PAIRS)
+    some = sample(len(p), count * pairs_each)
+    evenly_shared = len(some) // count * count
+    some = some[:evenly_shared].reshape(count, 1, -1)
+    # The axes are: the end of the pair, the pivot to choose, its candidate, and the pair.
+    ends, pivots = np.broadcast_arrays(np.array([p[some], q[some]]), candidates[:, :, None])
+    to_p, to_q = space.distances(ends.ravel(), pivots.ravel()).reshape(ends.shape)
+    low, high = shell(to_p, radius)
+    ruled_out = ((to_q < low) | (to_q > high)).sum(axis=2)
+    return candidates[np.arange(count), ruled_out.argmax(axis=1)]
+
+
+# Filtering by the table.
+
+
 def _filter_in_numpy(spans: Spans, table: _Members, shells: _Shells) -> Pairs:
     """`_filter` for a small table, which should not wait for the compiler."""
     sizes = spans.stops - spans.starts
