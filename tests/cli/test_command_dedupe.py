@@ -7,6 +7,7 @@ import shlex
 import subprocess
 from pathlib import Path
 
+import openpyxl
 import polars as pl
 import pytest
 from command import COMPANIES, run  # noqa: F401
@@ -108,6 +109,47 @@ def test_by_default_an_unnamed_index_and_empty_columns_are_not_compared(run):
     Path("in.csv").write_text("\n".join([",name,land,,", *rows]), "utf-8")
     assert "cluster in.csv -c name --key" in dedupe(run, "in.csv")
     assert labels() == gd.dedupe(NAMES).labels.tolist()
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+@pytest.mark.parametrize(
+    ("groups", "names"),
+    [
+        ("Details,,Values", "name,city,orders"),
+        ("Firm,Place,", "name,city,2024"),
+        ("Details,Details,Values", "name,city,2024"),
+        ("Firm,Place,Values", "name,city,orders"),
+    ],
+)
+def test_a_header_of_two_rows_is_refused_until_columns_are_named(run, groups, names, suffix):
+    Path("in.csv").write_text(
+        f"{groups}\n{names}\n" + FIRMS[:, :3].write_csv(include_header=False), "utf-8"
+    )
+    book = openpyxl.Workbook()
+    for row in [groups.split(","), names.split(","), *FIRMS[:, :3].rows()]:
+        book.active.append(row)
+    book.save("in.xlsx")
+    done = run(f"dedupe in.{suffix} -o out.csv")
+    assert done.status != 0 and not Path("out.csv").exists()
+    assert "two rows" in done.err and "in row 2" in done.err and "--column" in done.err
+    dedupe(run, f"in.{suffix} -c {names}")
+    assert labels() == gd.dedupe(FIRMS[:, :3]).labels.tolist()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        ",city\nAcme,Leeds\nZed,York\n",
+        "name,orders\nAcme,n/a\nZed,3\n",
+        "name,active\nAcme,true\nZed,false\n",
+        "name,founded\nAcme,1999\nZed,2004\n",
+        "name,,orders\nAcme,Leeds,14\nZed,York,3\n",
+    ],
+)
+def test_a_first_row_of_data_is_no_second_header(run, content):
+    Path("in.csv").write_text(content)
+    dedupe(run, "in.csv")
+    assert labels() == [-1, -1]
 
 
 def test_the_printed_words_reach_a_shell_unchanged():

@@ -11,11 +11,12 @@ import click
 import polars as pl
 
 import gdbscan as gd
+from gdbscan.checks import brief, is_placeholder
 from gdbscan.cli import jobs, models
 from gdbscan.cli.calls import parameters_of
 from gdbscan.cli.jobs import FileJob
 from gdbscan.cli.models import ParseSettings, SavedModel
-from gdbscan.cli.objects import ObjectChoice, cells
+from gdbscan.cli.objects import ObjectChoice, cells, numerals
 from gdbscan.cli.options import (
     JOBS,
     KEEPING,
@@ -115,6 +116,8 @@ def _read(request: Request, earlier: SavedModel | None) -> FileJob:
         _check_groups(table.select(choice.by), earlier.settings)
     elif choice.column or table.cells.width > 1:
         named = table.select(choice.column)
+        if not named:
+            _check_single_header(table)
         kept = _informative(table, named or _free_columns(request, table))
         if kept != named:  # The review page and the printed command name only what was compared.
             choice = dataclasses.replace(choice, column=table.as_written(kept))
@@ -123,6 +126,36 @@ def _read(request: Request, earlier: SavedModel | None) -> FileJob:
     # This ball only tells how to read the cells. `gd.dedupe` chooses the real one.
     ball = gd.Ball(0, "fellegi_sunter" if are_records else None)
     return jobs.of_rows(request, table, choice, ball)
+
+
+def _check_single_header(table: Table) -> None:
+    """Refuse a table whose first row seems to hold the columns' names, below those of their groups.
+
+    It might be data too, so the user must say. A name in --column shows which row is the header.
+    """
+    has_found_header = table.has_header and table.format in ("csv", "tsv", "xlsx")
+    if not has_found_header or table.cells.height < 2:
+        return
+    columns = list(map(cells.text, table.cells))
+    first_row = pl.Series([column[0] for column in columns], dtype=pl.String)
+    is_year = first_row.str.contains(r"^(19|20)\d\d$")
+    is_word = first_row.str.contains(r"^[\W_]*\p{L}")
+    if not (is_word | is_year).all():
+        return
+    for at, column in enumerate(columns):
+        if column[0] is None or is_placeholder(column[0]):
+            continue
+        # A group's name spans columns: the cells to its right are empty, or repeat it.
+        to_the_left = [name.strip() for name in table.header[:at]]
+        is_spanned = any(to_the_left) and table.header[at].strip() in ("", to_the_left[-1])
+        is_text = not numerals.looks_numeric(column.head(1))
+        heads_numbers = is_text and numerals.looks_numeric(column.slice(1))
+        if is_spanned or heads_numbers:
+            raise ValueError(
+                f"The header seems to have two rows: {brief(column[0])} in row "
+                f"{table.row_numbers[0]} looks like a column's name. Keep one row of names, or "
+                "name the columns to compare with --column."
+            )
 
 
 def _free_columns(request: Request, table: Table) -> list[str]:
