@@ -28,6 +28,10 @@ from gdbscan.predicates.cores import KnownCores
 
 T = TypeVar("T")
 
+PAIR_OPTIONS = ("neighborhood", "where")
+"""The options whose predicates say which two objects are neighbours."""
+_PREDICATE_OPTIONS = (*PAIR_OPTIONS, "core")  # All that may mention columns.
+
 
 class FileJob:
     """A request whose input has been read.
@@ -70,10 +74,9 @@ class FileJob:
         table = self.table
         source = self.request.knowledge.source
         groups = table.select([*self.choice.by, *filter(None, [source])])
-        mentioned = list(
-            map(table.find, mentioned_in(self.request, table, "neighborhood", "where"))
-        )
-        return corrections.Spellings(table, self.objects, groups, mentioned, source is not None)
+        mentioned = [table.find(name) for name in mentioned_in(self.request, table, *PAIR_OPTIONS)]
+        has_source = source is not None
+        return corrections.Spellings(table, self.objects, groups, mentioned, has_source)
 
     def call(self, function: Callable[..., T], **more: Any) -> T:
         """Call a function with the objects and the arguments. Its errors name flags and lines."""
@@ -118,7 +121,7 @@ def read(request: Request) -> FileJob:
 def read_table(request: Request) -> Table:
     """The cells of the request's file. The columns that the user has named show its header."""
     names = [*request.choice.names, *request.knowledge.columns.values()]
-    words = request.words("neighborhood", "where", "core")
+    words = request.words(*_PREDICATE_OPTIONS)
     return formats.read(request.file, request.reading, names, words)
 
 
@@ -133,30 +136,36 @@ def with_default_columns(request: Request, table: Table) -> ObjectChoice:
 
 def of_rows(request: Request, table: Table, choice: ObjectChoice, neighborhood: Any) -> FileJob:
     """The job with an object for each row, whose cells are read as `neighborhood` needs them."""
-    names_columns = choice.column or mentioned_in(request, table, "neighborhood")
-    if mentioned_in(request, table, "where") and not names_columns:
-        raise ValueError(f"Name what to cluster with --column. {table.listing()}")
+    _check_something_is_compared(request, table, choice)
     comparison = Comparison(
         neighborhood,
         request.arguments.get("where"),
-        mentioned=mentioned_in(request, table, "neighborhood", "where", "core"),
+        mentioned=mentioned_in(request, table, *_PREDICATE_OPTIONS),
         core_columns=mentioned_in(request, table, "core"),
         core_flags=_core_flags(request),
     )
     if any(operand.predicate.reads_graph for operand in comparison.operands):
         raise UsageError("This metric or predicate is for a list of edges. Add --graph.")
-    radii = [operand.radii for operand in comparison.operands if operand.radii]
-    for name in [*comparison.core_flags, *radii]:
+    radius_columns = filter(None, [operand.radius_column for operand in comparison.operands])
+    for name in [*comparison.core_flags, *radius_columns]:
         table.find(name)  # This refuses a misspelt name, which would pass for a plain word.
     objects = rows.gather(table, choice, comparison)
     if comparison.mentioned and choice.column:
-        objects = _measuring_compared(request, table, objects)
+        objects = _with_default_key(request, table, objects)
     return FileJob(request, choice, table, objects)
 
 
 def mentioned_in(request: Request, table: Table, *options: str) -> list[str]:
     """The columns that the calls of these options name, as they spell them."""
     return list(filter(table.has, request.words(*options)))
+
+
+def _check_something_is_compared(request: Request, table: Table, choice: ObjectChoice) -> None:
+    """--where only narrows a neighbourhood, so its columns do not say what to cluster."""
+    if choice.column or mentioned_in(request, table, "neighborhood"):
+        return
+    if mentioned_in(request, table, "where"):
+        raise ValueError(f"Name what to cluster with --column. {table.listing()}")
 
 
 def _of_graph(request: Request) -> FileJob:
@@ -179,16 +188,22 @@ def _core_flags(request: Request) -> list[str]:
     return [part.mask for part in known if isinstance(part.mask, str)]
 
 
-def _measuring_compared(request: Request, table: Table, objects: Objects) -> Objects:
-    """The same records, under metrics that measure only the compared columns of each."""
+def _with_default_key(request: Request, table: Table, objects: Objects) -> Objects:
+    """The same records, with the compared columns as the key of each metric that has none.
+
+    Under `-c name --where 'same(day)'` a record has a name and a day, but only the name is to be
+    measured. So the call gets `key=["name"]`. That key does not reach --where and --core, and would
+    hide the columns that --neighborhood mentions. In those, `ball(2)` becomes `ball(2, key=name)`.
+    """
+    compared = objects.columns
     arguments = dict(objects.arguments)
-    keyed = ["where", "core"]  # The predicates in which each metric gets a key of its own.
-    if mentioned_in(request, table, "neighborhood"):
-        keyed.append("neighborhood")  # A key for the whole call would hide those columns from it.
-    else:
-        arguments["key"] = objects.columns
-    if objects.data.columns == objects.columns:  # The records have no other columns.
+    keyed_options = list(_PREDICATE_OPTIONS)
+    if not mentioned_in(request, table, "neighborhood"):
+        arguments["key"] = compared
+        keyed_options.remove("neighborhood")
+    if objects.data.columns == compared:  # There is no other column that a metric could measure.
         return dataclasses.replace(objects, arguments=arguments)
-    given = request.arguments | arguments
-    arguments |= {name: measuring(given[name], objects.columns) for name in keyed if name in given}
-    return dataclasses.replace(objects, arguments=arguments, measured=objects.columns)
+    for option, predicate in (request.arguments | objects.arguments).items():
+        if option in keyed_options:
+            arguments[option] = measuring(predicate, compared)
+    return dataclasses.replace(objects, arguments=arguments, measured=compared)

@@ -26,7 +26,7 @@ import polars as pl
 import gdbscan as gd
 from gdbscan.cli.calls import Maker, measuring, parse_call
 from gdbscan.cli.columns import spellings
-from gdbscan.cli.jobs import FileJob, mentioned_in
+from gdbscan.cli.jobs import PAIR_OPTIONS, FileJob, mentioned_in
 from gdbscan.cli.objects import KINDS, ColumnTypes, ObjectChoice
 from gdbscan.cli.objects.comparison import Comparison
 from gdbscan.cli.tables.table import fold
@@ -35,6 +35,7 @@ from gdbscan.data import is_frame
 from gdbscan.errors import UsageError
 from gdbscan.saving import archive
 
+# By option, what makes its value from the text that was typed.
 _MAKERS: dict[str, Maker] = {
     "metric": gd.metric,
     "neighborhood": gd.neighborhood,
@@ -51,7 +52,8 @@ class ParseSettings:
     headers: dict[str, str] = field(default_factory=dict)
     """For each needed column, by its unique name in the table, its name in the file's header."""
     mentioned: list[str] = field(default_factory=list)
-    """The columns that --neighborhood and --where name."""
+    """The columns that --neighborhood and --where name. If they name none but the objects were
+    records, it has one compared column, since any mention makes records of the new rows too."""
     numeric: dict[str, bool] = field(default_factory=dict)
     """Whether each field of a record held numbers or times. A few new cells might not tell."""
     calls: dict[str, str] = field(default_factory=dict)
@@ -111,7 +113,9 @@ def prepare(job: FileJob) -> None:
 def save(job: FileJob, result: gd.Clustering, path: str) -> None:
     """Write a result with the record of how its rows were read."""
     record = dataclasses.asdict(_settings_of_job(job, result))
-    if job.choice.named_key is None:  # Earlier releases can then read the record too.
+    # A release refuses a record with a field that it does not know. So a field that is newer than
+    # the first release is left out while it has its default.
+    if job.choice.named_key is None:
         del record["choice"]["named_key"]
     if not job.objects.measured:
         del record["measured"]
@@ -121,8 +125,8 @@ def save(job: FileJob, result: gd.Clustering, path: str) -> None:
 
 def load(path: str) -> SavedModel:
     """The clusters in a file of `--save` or of `save()`, and how to read rows for them."""
-    with in_the_commands_terms(np.empty(0)):
-        result = gd.load(path, **_asked_functions(path))
+    with in_the_commands_terms(row_numbers=np.empty(0)):
+        result = gd.load(path, **_missing_functions(path))
     if not isinstance(result, gd.Clustering):
         raise ValueError(f"{path} holds no clusters yet. Save one of its cuts or selections.")
     stored = result.stats.get("command")
@@ -143,11 +147,9 @@ def _settings_of_job(job: FileJob, result: gd.Clustering) -> ParseSettings:
         return ParseSettings(ObjectChoice([], "nodes", by=[]))
     compared, mentioned = _compared_and_mentioned(job)
     by = table.select(job.choice.by)
-    needed = [
-        *compared,
-        *by,
-        *(name if name in compared else table.find(name) for name in mentioned),
-    ]
+    # A compared column is already under its name in the table. The others are as the user typed.
+    others = [table.find(name) for name in mentioned if name not in compared]
+    needed = [*compared, *by, *others]
     canonical = None
     if objects.texts is not None:
         canonical = spellings(objects, result).fill_null("").to_list()
@@ -168,12 +170,12 @@ def _settings_of_job(job: FileJob, result: gd.Clustering) -> ParseSettings:
 def _compared_and_mentioned(job: FileJob) -> tuple[list[str], list[str]]:
     """The columns that new rows are to get as --column, and as named by predicates."""
     compared = job.objects.table_columns
-    mentioned = mentioned_in(job.request, job.table, "neighborhood", "where")
+    mentioned = mentioned_in(job.request, job.table, *PAIR_OPTIONS)
     if mentioned:
+        # Without --column, the mentioned columns only stood in for the compared ones.
         return (compared if job.choice.column else []), mentioned
     were_records = job.objects.kind == "records" or mentioned_in(job.request, job.table, "core")
-    # New rows must become records too, and mentioning any column makes them so.
-    return compared, (compared[:1] if were_records else [])
+    return compared, (compared[:1] if were_records else [])  # See `ParseSettings.mentioned`.
 
 
 def _restored(stored: Any, path: str) -> ParseSettings:
@@ -230,31 +232,31 @@ def _content_of(column: gd.Data) -> Literal["numbers", "times", "text"]:
     return "numbers" if is_number else "text"
 
 
-def _asked_functions(path: str) -> dict[str, Any]:
+def _missing_functions(path: str) -> dict[str, Any]:
     """The functions that `gd.load` must be given, since a file holds no code.
 
     The file lists the ones that it lacks, such as "key" or "metric". Each is made again from the
     options that the `ParseSettings` record.
     """
     try:
-        asks, text, _ = archive.read(Path(path))
-        stored = json.loads(text)["result"]["stats"].get("command") if asks else None
+        missing, text, _ = archive.read(Path(path))
+        stored = json.loads(text)["result"]["stats"].get("command") if missing else None
     except Exception:
         return {}  # `gd.load` will say what is wrong with it.
-    if not asks:
+    if not missing:
         return {}
     if stored is None:
         raise ValueError(
-            f"{path} was saved from Python with a {' and a '.join(asks)} of your own, which it "
+            f"{path} was saved from Python with a {' and a '.join(missing)} of your own, which it "
             "cannot hold. Load it there, with gd.load."
         )
     settings = _restored(stored, path)
     functions = {}
-    if "key" in asks:
+    if "key" in missing:
         functions["key"] = settings.choice.key_of(str(settings.choice.kind))
     for name, make in _MAKERS.items():
-        if name in asks and name in settings.calls:
+        if name in missing and name in settings.calls:
             functions[name] = parse_call(settings.calls[name], make).value
-            if settings.measured and name != "metric":
+            if settings.measured and name != "metric":  # `ball(2)` becomes `ball(2, key=name)`.
                 functions[name] = measuring(functions[name], settings.measured)
     return functions

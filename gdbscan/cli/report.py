@@ -3,6 +3,9 @@
 A spelling is a distinct value of the compared columns. The page has a line for each spelling in
 each cluster. `review/links.py` finds the pairs of lines that deserve a look, and `review/page.py`
 makes the HTML. Marks are the user's earlier verdicts, from --corrections.
+
+Spellings and lines are both `Duplicates`, which sort the clustered objects into sets: `sets` has
+the set of each object, and `firsts` the first object of each set.
 """
 
 import os
@@ -21,8 +24,7 @@ from gdbscan.runtime.run import Run
 
 def write(job: FileJob, result: gd.Clustering, notes: list[str], path: str) -> None:
     """Write the page. `notes` say how the clusters were made."""
-    # Equal rows may be in different clusters, as under --cannot-link. Then each has a line.
-    lines = Duplicates.of(first_equal_in_all([job.spellings.duplicates.sets, result.labels + 1]))
+    lines = _lines(job, result)
     with Run(job.request.n_jobs, job.request.progress) as run:
         found = links.doubtful_links(result, lines.firsts, _known(job, lines), run)
     keys = job.spellings.keys
@@ -34,18 +36,25 @@ def write(job: FileJob, result: gd.Clustering, notes: list[str], path: str) -> N
         file.write(text.encode(errors="backslashreplace"))
 
 
+def _lines(job: FileJob, result: gd.Clustering) -> Duplicates:
+    """The objects by spelling and cluster. --cannot-link may put one spelling in two clusters."""
+    labels_from_zero = result.labels + 1  # Noise is -1.
+    return Duplicates.of(first_equal_in_all([job.spellings.duplicates.sets, labels_from_zero]))
+
+
 def _entries(job: FileJob, result: gd.Clustering, lines: Duplicates) -> page.PageEntries:
-    """What each line shows. `lines` has the first row of each line, and the line of each row."""
+    """What each line shows."""
     spellings = job.spellings
-    spelling_of_row = spellings.duplicates.sets
-    shown = spelling_of_row[lines.firsts]
+    spelling_of_object = spellings.duplicates.sets
+    spelling_of_line = spelling_of_object[lines.firsts]
+    table_row_of_line = job.objects.rows[lines.firsts]
     return page.PageEntries(
-        texts=[spellings.texts[at] for at in shown.tolist()],
-        keys=[spellings.keys[at] for at in shown.tolist()],
+        texts=[spellings.texts[at] for at in spelling_of_line.tolist()],
+        keys=[spellings.keys[at] for at in spelling_of_line.tolist()],
         counts=np.bincount(lines.sets),
-        row_numbers=job.table.row_numbers[job.objects.rows[lines.firsts]],
+        row_numbers=job.table.row_numbers[table_row_of_line],
         labels=result.labels[lines.firsts],
-        is_representative=np.isin(shown, _representatives(result, spelling_of_row)),
+        is_representative=np.isin(spelling_of_line, _representatives(result, spelling_of_object)),
     )
 
 
@@ -57,7 +66,7 @@ def _known(job: FileJob, lines: Duplicates) -> links.Known:
     return links.Known(line_of_spelling[same], line_of_spelling[different], sources)
 
 
-def _representatives(result: gd.Clustering, spelling_of_row: Rows) -> Rows:
+def _representatives(result: gd.Clustering, spelling_of_object: Rows) -> Rows:
     """The spellings that stand for clusters. Under --previous, some are not in this file."""
-    rows = result.representatives()
-    return spelling_of_row[rows[rows < len(spelling_of_row)]]
+    objects = result.representatives()
+    return spelling_of_object[objects[objects < len(spelling_of_object)]]

@@ -2,27 +2,32 @@
 
 `strings` and `records` make the choice, and `history` adds the rows of an earlier result. A chain
 is a cluster whose ends are far apart, which `Clustering.split` cuts.
-`code` writes the result's `call`.
+
+Two keys are in play. The *picking* key takes the compared columns from each object, and is the
+user's `key`. The *cleaning* key tidies a string, and is that of the chosen ball.
 """
 
+import dataclasses
+import inspect
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gdbscan import errors
+from gdbscan import errors, text
 from gdbscan.api import cluster
 from gdbscan.arrays import Rows
 from gdbscan.binding import read_pairs
 from gdbscan.checks import is_missing
 from gdbscan.data import Data, Key
 from gdbscan.data.keys import names_in
-from gdbscan.deduplication import code, records, strings
+from gdbscan.deduplication import records, strings
 from gdbscan.deduplication.history import History
 from gdbscan.deduplication.results import Deduplication
 from gdbscan.docstrings import documented
 from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.cores import MinPoints
 from gdbscan.predicates.same import lists_values
+from gdbscan.registry import registry
 from gdbscan.results.clustering import Clustering
 from gdbscan.results.splitting import NONE, Origins
 from gdbscan.runtime.progress import ProgressOption
@@ -88,45 +93,49 @@ def dedupe(
     origins = Origins.read(source, objects)
     arguments = {"by": by, "must_link": must_link, "cannot_link": cannot_link, "source": source}
     if previous is None:
+        # A series is passed on as one, so that the result has its index.
         values = objects.values if objects.series is None else objects.series
-        compared = _compared(objects, key, [by, source])
-        problem = _Problem(values, compared, by, must_link, cannot_link, origins)
+        picking = _picking_key(objects, key, [by, source])
+        problem = _Problem(values, picking, by, must_link, cannot_link, origins)
         solved = _solve(problem, n_jobs, progress)
-        call = code.equivalent_call(objects, solved.key, solved.approach, arguments)
+        call = _equivalent_call(objects, solved.picking, solved.approach, arguments)
         return Deduplication(solved.clustering, call)
 
     history = History(previous, objects)
-    compared = _compared(objects, history.key(key), [by, source])
+    picking = _picking_key(objects, history.default_key(key), [by, source])
     problem = _Problem(
-        must_link=np.concatenate([read_pairs("must_link", must_link, objects.n), history.links()]),
+        must_link=np.concatenate(
+            [read_pairs("must_link", must_link, objects.n), history.must_links()]
+        ),
         cannot_link=read_pairs("cannot_link", cannot_link, objects.n),
-        by=history.by(by),
-        origins=history.origins(origins),
-        data=history.objects(compared),
-        key=compared,
+        by=history.joint_by(by),
+        origins=history.joint_origins(origins),
+        data=history.joint_objects(picking),
+        picking=picking,
         has_history=True,
     )
     solved = _solve(problem, n_jobs, progress)
-    return history.continued(solved.clustering, code.continuing_call(objects, key, arguments))
+    return history.continued(solved.clustering, _continuing_call(objects, key, arguments))
 
 
 class _Problem(NamedTuple):
     """All rows to de-duplicate, with those of `previous`, and the arguments about them."""
 
     data: Any
-    key: Key | None
+    picking: Key | None
     by: Any
     must_link: Any
     cannot_link: Any
     origins: Origins
-    """Each row's source and earlier cluster. Only the cut keeps those apart."""
+    """Each row's source and earlier cluster. DBSCAN ignores them, and `split` then separates rows
+    of one source, or of two earlier clusters."""
     has_history: bool = False
 
 
 class _Solution(NamedTuple):
     clustering: Clustering
-    key: Key | None
-    """What was picked from each object."""
+    picking: Key | None
+    """The problem's, without the columns that tell nothing."""
     approach: strings.Approach
 
 
@@ -136,13 +145,13 @@ def _solve(problem: _Problem, n_jobs: int | None, progress: ProgressOption) -> _
         objects = Data(problem.data)
         groups = None if problem.by is None else objects.column("by", problem.by).groups("by")
         with choosing.step("choose"):
-            key, values = _picked(objects, problem.key)
+            picking, values = _without_useless_columns(objects, problem.picking)
             approach = _approach(values, groups, problem.origins, choosing)
 
-    ball, call_key = approach.ball, key
-    if key is None:
-        # The ball's key cleans the strings. It is passed as the call's key, since a result keeps
-        # that key's output, but would apply a ball's key again at each use.
+    ball, call_key = approach.ball, picking
+    if picking is None:
+        # The call's key is free, so the cleaning moves there. A result keeps that key's output, but
+        # would apply a ball's key again at each use.
         ball, call_key = Ball(ball.eps, ball.metric), ball.key
     result = cluster(
         problem.data,
@@ -158,13 +167,13 @@ def _solve(problem: _Problem, n_jobs: int | None, progress: ProgressOption) -> _
 
     with Run(n_jobs, progress) as splitting:
         if approach.split or problem.has_history:
-            result = result._split(None, problem.origins, splitting)
+            result = result._split(eps=None, origins=problem.origins, run=splitting)
     seconds = choosing.stats()["seconds"] | result.stats["seconds"] | splitting.stats()["seconds"]
     result.stats["seconds"] = seconds
-    return _Solution(result, key, approach)
+    return _Solution(result, picking, approach)
 
 
-def _compared(data: Data, key: Key | None, others: list[Any]) -> Key | None:
+def _picking_key(data: Data, key: Key | None, others: list[Any]) -> Key | None:
     """The key, or else all columns but those that the other arguments name."""
     if key is None and data.is_boxed_column:  # An array of strings with the shape (n, 1).
         return 0
@@ -178,14 +187,14 @@ def _compared(data: Data, key: Key | None, others: list[Any]) -> Key | None:
     return left
 
 
-def _picked(data: Data, key: Key | None) -> tuple[Key | None, Data]:
-    """The key without the columns that tell nothing, and the strings or records to choose from."""
-    values = data.select(key).as_column()
-    if callable(key):
+def _without_useless_columns(data: Data, key: Key | None) -> tuple[Key | None, Data]:
+    """The picking key without row ids and constants, and the strings or records to choose from."""
+    values = data.select(key).as_column()  # A table of one column becomes its cells.
+    if callable(key):  # A function's result cannot be narrowed by names.
         return key, values
     if values.names:
         key = records.informative_columns(values)
-        if len(key) == 1:
+        if len(key) == 1:  # What is left is no record, but a string.
             values = data.select(key).as_column()
     names = [] if key is None else names_in(key)
     if len(names) == 1 and isinstance(names[0], str | int):
@@ -212,3 +221,68 @@ def _check_strings(values: Data) -> None:
                 + errors.argument("key")
                 + "."
             )
+
+
+# The result's `call`. In that code the objects are `data`, and an argument that held values or a
+# user's function goes by its own name, as in `gd.dbscan(data, 0.45, 2, metric='names', by=by)`.
+
+
+def _equivalent_call(
+    data: Data, key: Key | None, approach: strings.Approach, arguments: dict[str, Any]
+) -> str:
+    """The ordinary call that compares `key` by this approach, with the user's other `arguments`."""
+    ball = approach.ball
+    options = {name: _argument_code(name, value, data) for name, value in arguments.items()}
+    source = options.pop("source")
+    eps = repr(ball.eps)
+    metric = _metric_code(ball.metric)
+    picking = _argument_code("key", key, data)
+    cleaning = _argument_code("key", ball.key, data)
+    if picking and cleaning:
+        near = _call_code("gd.Ball", eps, metric, key=cleaning)
+        call = _call_code("gd.cluster", "data", near, "gd.MinPoints(2)", key=picking, **options)
+    else:
+        only_key = picking or cleaning
+        call = _call_code("gd.dbscan", "data", eps, "2", metric=metric, key=only_key, **options)
+    return call + _call_code(".split", source=source) if approach.split else call
+
+
+def _continuing_call(data: Data, key: Key | None, arguments: dict[str, Any]) -> str:
+    """The user's own call with `previous`, since no ordinary one keeps the earlier ids."""
+    options = {name: _argument_code(name, value, data) for name, value in arguments.items()}
+    return _call_code(
+        "gd.dedupe", "data", key=_argument_code("key", key, data), **options, previous="previous"
+    )
+
+
+def _call_code(function: str, *arguments: str, **options: str | None) -> str:
+    named = [f"{name}={code}" for name, code in options.items() if code is not None]
+    return f"{function}({', '.join([*arguments, *named])})"
+
+
+def _argument_code(name: str, value: Any, data: Data) -> str | None:
+    """The code for an argument, or None if it was not given."""
+    if value is None:
+        return None
+    if inspect.isfunction(value) and value.__module__ == text.__name__:
+        return f"gd.text.{value.__name__}"
+    if type(value) is registry.lookup("key", "without_placeholders"):
+        return _call_code("gd.key", "'without_placeholders'", legal_forms=repr(value.legal_forms))
+    if callable(value) or name in ("must_link", "cannot_link"):
+        return name
+    if name != "key" and lists_values(value, data):
+        return name
+    columns = names_in(value)
+    if not all(type(column) in (str, int) for column in columns):
+        return name
+    return repr(value if type(value) in (str, int) else columns)
+
+
+def _metric_code(metric: Any) -> str:
+    """A registered metric by its name, with the options that differ from its defaults."""
+    if isinstance(metric, str):
+        return repr(metric)
+    entry = next(entry for entry in registry.entries("metric") if type(entry.value) is type(metric))
+    options = {field.name: getattr(metric, field.name) for field in dataclasses.fields(metric)}
+    changed = {name: repr(v) for name, v in options.items() if v != getattr(entry.value, name)}
+    return _call_code("gd.metric", repr(entry.name), **changed) if changed else repr(entry.name)

@@ -19,6 +19,7 @@ from gdbscan.predicates.ball import Ball
 from gdbscan.predicates.combined import among
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.results import fields, views
+from gdbscan.results.base import Result
 from gdbscan.results.clustering import Clustering
 from gdbscan.results.recipe import Recipe
 from gdbscan.runtime.progress import ProgressOption
@@ -53,6 +54,7 @@ class Deduplication(Clustering, saved_as="Deduplication"):
 
     call: str
 
+    # `Continuation` has a list of its own, which needs any new field too.
     saved_fields = Clustering.saved_fields | {"call": _text_field}
 
     def __init__(self, clustering: Clustering, call: str) -> None:
@@ -65,8 +67,9 @@ class Deduplication(Clustering, saved_as="Deduplication"):
         recipe = self._recipe_for("ball")
         ball = recipe.neighborhood
         assert isinstance(ball, Ball)
-        if callable(recipe.key):  # `dedupe` has moved the cleaning from the ball to the call.
-            return Ball(ball.eps, ball.metric, key=ball.key or recipe.key)
+        # If nothing had to be picked from the objects, `dedupe` made the cleaning the call's key.
+        if ball.key is None and callable(recipe.key):
+            return Ball(ball.eps, ball.metric, key=recipe.key)
         return ball
 
     @property
@@ -89,6 +92,10 @@ class Continuation(Deduplication, saved_as="Continuation"):
 
     The new rows come first there. So a row has one number in both, and a number past the new rows
     is that of an earlier row. `names` has the representative row of each cluster.
+
+    The parents' `__init__` is not called. An inherited method sees only the new rows, through
+    `labels`, `is_core` and the three properties at the end. So a method that needs the earlier rows
+    must be overridden to ask the history. `saved_fields` is not inherited either.
     """
 
     saved_fields = {  # noqa: RUF012
@@ -121,7 +128,8 @@ class Continuation(Deduplication, saved_as="Continuation"):
 
     @property
     def history(self) -> Clustering:
-        # Setting this cached property keeps the history from choosing new representatives.
+        # Setting this cached property keeps the history from choosing new representatives. It is
+        # set at each use, since pickling drops cached properties.
         self._history._representatives = self._names
         return self._history
 
@@ -158,7 +166,7 @@ class Continuation(Deduplication, saved_as="Continuation"):
         """For `load`: set the saved fields, and check that they agree with each other."""
         # This skips `Clustering.restore`, which would take `data`, the whole history, for the rows
         # of this result, and would expect every cluster to have one of the new rows.
-        super(Clustering, self).restore(stored, data, recipe)
+        Result.restore(self, stored, data, recipe)
         labels = self._history.labels
         fields.expect(self._data.n <= data.n and recipe is not None, "the number of new rows")
         fields.expect(labels.max(initial=NOISE) + 1 == self.n_clusters, "the number of clusters")

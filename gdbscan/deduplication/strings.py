@@ -61,16 +61,16 @@ class Approach(NamedTuple):
 def choose(values: list[Any], groups: Rows | None, sources: Rows | None, run: Run) -> Approach:
     """How to find the duplicates of these strings, within their groups and across their sources."""
     spellings = sorted({value for value in values if isinstance(value, str)})
-    names = list(itertools.filterfalse(is_placeholder, spellings))
-    some = [names[at] for at in sample(len(names), _SAMPLED)]
-    key = _cleaning(some, has_placeholders=len(names) < len(spellings))
+    meaningful = list(itertools.filterfalse(is_placeholder, spellings))
+    sampled = [meaningful[at] for at in sample(len(meaningful), _SAMPLED)]
+    key = _cleaning(sampled, has_placeholders=len(meaningful) < len(spellings))
     # Codes that differ in one character are not the same, however long they are.
-    if _share(some, _CODE.match) > 0.5 and sources is None:
+    if _share(sampled, _CODE.match) > 0.5 and sources is None:
         return Approach(Ball(0.0, "names", key=key))
 
-    cleaned = dict(zip(spellings, map(key, spellings), strict=True))
-    strings = [cleaned[value] if isinstance(value, str) else "" for value in values]
-    distinct = _ListedValues.of(strings, groups, sources, run)
+    cleaned_of = dict(zip(spellings, map(key, spellings), strict=True))
+    cleaned = [cleaned_of[value] if isinstance(value, str) else "" for value in values]
+    distinct = _ListedValues.of(cleaned, groups, sources, run)
     if distinct.n <= _FEW:
         # Among so few, a typo's q-grams weigh much more than those that two spellings share.
         return Approach(Ball(_RADIUS_AMONG_FEW, api.metric("names", q=2), key=key))
@@ -86,17 +86,18 @@ def choose(values: list[Any], groups: Rows | None, sources: Rows | None, run: Ru
         return Approach(Ball(0.0, "names", key=key))
     # Where a few things are named very often and in many ways, rare spellings bridge the common
     # ones. Cutting chains averages over rows, so it would ignore those bridges.
-    are_repeated = sum(map(bool, strings)) >= _ROWS_PER_COMMON_VALUE * distinct.n
+    are_repeated = sum(map(bool, cleaned)) >= _ROWS_PER_COMMON_VALUE * distinct.n
     if are_repeated and excess.duplicates >= _PAIRS_PER_COMMON_VALUE * excess.n_values:
         return Approach(Ball(excess.for_chains(), "names", key=key), split=False)
     return Approach(Ball(excess.for_groups(), "names", key=key))
 
 
-def _cleaning(names: list[str], has_placeholders: bool) -> Callable[[Any], Any]:
-    """The key that cleans a list, judged by some of its names. A placeholder is such as "n/a"."""
-    are_firms = _share(names, _has_legal_form) >= _SHARE_OF_FIRMS
+def _cleaning(sampled: list[str], has_placeholders: bool) -> Callable[[Any], Any]:
+    """The key that cleans a list, judged by a sample of it. A placeholder is such as "n/a"."""
+    are_firms = _share(sampled, _has_legal_form) >= _SHARE_OF_FIRMS
     if has_placeholders:
-        return registry.lookup("key", "without_placeholders")(legal_forms=not are_firms)
+        keeps_legal_forms = not are_firms
+        return registry.lookup("key", "without_placeholders")(legal_forms=keeps_legal_forms)
     return text.without_legal_forms if are_firms else text.clean
 
 
@@ -126,18 +127,23 @@ class _ListedValues(NamedTuple):
         every = np.arange(len(strings))
         groups = np.zeros_like(every) if groups is None else groups
         sources = np.zeros_like(every) if sources is None else sources
-        # `twins` gives the first row that the metric cannot tell from each.
-        first = first_equal_in_all([np.asarray(space.twins(every)), groups, sources])
-        rows = np.flatnonzero((first == every) & (texts != ""))
-        # `rank` orders the values in a way that does not depend on their rows.
-        firsts, value_of = np.unique(np.asarray(space.twins(rows)), return_inverse=True)
-        ranks = space.rank(rows[firsts])[value_of]
-        rows = rows[np.lexsort((groups[rows], sources[rows], ranks))]
+        first_alike = np.asarray(
+            space.twins(every)
+        )  # The first row that the metric takes as equal.
+        is_first = first_equal_in_all([first_alike, groups, sources]) == every
+        rows = np.flatnonzero(is_first & (texts != ""))
+        rows = rows[np.lexsort((groups[rows], sources[rows], _value_ranks(space, rows)))]
         return cls(texts[rows], groups[rows], sources[rows], space.take(rows))
 
     @property
     def n(self) -> int:
         return len(self.strings)
+
+
+def _value_ranks(space: Space, rows: Rows) -> Array:
+    """The place of each row's value in an order that does not depend on the rows. Equals tie."""
+    distinct, value_of_row = np.unique(np.asarray(space.twins(rows)), return_inverse=True)
+    return space.rank(rows[distinct])[value_of_row]
 
 
 class _SampledPairs:
@@ -157,10 +163,12 @@ class _SampledPairs:
         """The pairs that may be duplicates, by distance. Two values of one source are none."""
         pairs = self._pairs.where(~self._is_in_one_source()) if has_sources else self._pairs
         # A pair is found twice if its other end is sampled too, which has the chance sampled / n.
-        repeats = 1 + len(self._sampled) / self._values.n
-        counts = histogram(np.asarray(pairs.distance), self._radius) / repeats
-        # Each pair has two ends, so with this count of values the pairs per value are the list's.
-        return Excess.of(counts, 2 * len(self._sampled) / repeats)
+        times_found = 1 + len(self._sampled) / self._values.n
+        counts = histogram(np.asarray(pairs.distance), self._radius) / times_found
+        # With d pairs per value in the list, each value is an end of 2 * d. So the counts add up to
+        # d * 2 * sampled / times_found, as if they were all pairs of a list of this many values.
+        n_values = 2 * len(self._sampled) / times_found
+        return Excess.of(counts, n_values)
 
     def radius_across_sources(self) -> float:
         """The radius that the sources show, or 0."""

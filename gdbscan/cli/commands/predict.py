@@ -100,7 +100,11 @@ def _predicted(result: Any, objects: Objects, quiet: bool) -> dict[str, gd.Colum
 
 
 def _allow_gaps(result: gd.Clustering, objects: Objects) -> None:
-    """Change the result's recipe, so that the operands of `a | b` pass over empty cells."""
+    """Let a row with an empty cell still match by the other side of a neighbourhood `a | b`.
+
+    The result predicts by its recipe, the record of its call, so the neighbourhood is changed
+    there. Under a single predicate, the rows that lack a needed cell are left out already.
+    """
     recipe = result._recipe
     if recipe is None or len(Comparison(recipe.neighborhood, recipe.where).operands) == 1:
         return
@@ -116,7 +120,7 @@ def _read_unrecorded(
     file: str, reading: Reading, named: list[str], model: SavedModel
 ) -> tuple[Table, Objects]:
     """The new rows and their objects, for a model without columns. `named` is --column."""
-    table = formats.read(file, reading, named, [])
+    table = formats.read(file, reading, names=named, words=[])
     if not named and table.default_column:
         named = [table.default_column]
     elif not named and model.settings.choice.kind == "records":
@@ -133,9 +137,10 @@ def _read_as_recorded(
     settings = model.settings
     old_names = [] if settings.is_lines else list(settings.headers.values())
     words = [*old_names, *re.findall(r"\w+", " ".join(old_names))]
-    # A single column may come as lines of text, unless the first of them has its name.
-    expected = named + old_names if len(old_names) > 1 else named
-    table = formats.read(file, reading, expected, words)
+    # For a file of unknown format, any `names` make it a table, but `words` only if its first line
+    # has one. A single old column is only among the words, since it may come as plain lines.
+    names = named + old_names if len(old_names) > 1 else named
+    table = formats.read(file, reading, names=names, words=words)
     renamed = _under_old_names(table, _matched_columns(table, settings, named))
     try:
         return table, rows.gather(renamed, settings.choice, model.comparison(), model.types())
@@ -158,14 +163,16 @@ def _matched_columns(table: Table, settings: ParseSettings, named: list[str]) ->
 
 def _matched_by_position(table: Table, settings: ParseSettings, named: list[str]) -> dict[str, str]:
     """The new column for each compared old one, or nothing if they must be matched by name."""
-    headers = settings.headers
-    old = settings.choice.column or [name for name in headers if name not in settings.choice.by]
-    has_no_name = settings.is_lines or table.format == "lines"
+    # A run without --column compared the columns that its predicates named.
+    not_grouping = [name for name in settings.headers if name not in settings.choice.by]
+    old = settings.choice.column or not_grouping
+    either_is_lines = settings.is_lines or table.format == "lines"
+    both_have_one_column = table.cells.width == 1 and len(settings.headers) == 1
     if named:
         new = table.select(named)
-    elif has_no_name and table.cells.width == len(headers) == 1:
+    elif either_is_lines and both_have_one_column:  # Plain lines have no name to match.
         new = table.cells.columns
-    elif table.default_column and len(old) == 1:
+    elif table.default_column and len(old) == 1:  # A plugin's reader says what to compare.
         new = [table.default_column]
     else:
         return {}

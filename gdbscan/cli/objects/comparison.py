@@ -3,6 +3,15 @@
 A `Comparison` is made before any cell is converted, and the conversion consults it. A neighbourhood
 is a formula of operands joined by `&` and `|`, as in `ball(1, key=x) & same(day)`. An operand reads
 the columns of its `key`, or else the `compared` ones: those of --column.
+
+The cells' looks give a column of records its type. The first of these that applies adjusts that:
+
+    is_text          It is text, however it looks.
+    takes_codes      It stays text if the file stores its digits as text, such as "10115" in JSON.
+    is_only_grouped  It is text if it looks numeric, but some cell is no number.
+    takes_times      Its times stay times. Otherwise they become numbers of days.
+
+`comparable` then tells which rows are kept in spite of their empty cells.
 """
 
 import functools
@@ -14,7 +23,7 @@ from typing import Any
 import gdbscan as gd
 from gdbscan.arrays import Mask
 from gdbscan.cli.calls import parameters_of
-from gdbscan.cli.tables.table import fold
+from gdbscan.cli.tables.table import fold as folded_name
 from gdbscan.predicates import neighborhood as predicates
 from gdbscan.predicates.directions import Derived
 from gdbscan.predicates.measures import as_measure
@@ -26,11 +35,6 @@ class Operand:
     """One of the predicates that `&` and `|` combine."""
 
     predicate: Neighborhood
-
-    @property
-    def leaves(self) -> list["Operand"]:
-        """Itself or, if it reverses or symmetrizes a formula, the operands of that."""
-        return _leaves(self.predicate.inner) if isinstance(self.predicate, Derived) else [self]
 
     @property
     def reads_groups(self) -> bool:
@@ -54,14 +58,14 @@ class Operand:
         return self.measure is not None and self.measure.skips_missing
 
     @property
-    def key(self) -> list[str]:
-        """The columns that it names."""
+    def key_columns(self) -> list[str]:
+        """The columns that its `key` names."""
         key = parameters_of(self.predicate).get("key")
         names = key if isinstance(key, list | tuple) else [key]
         return [name for name in names if isinstance(name, str)]
 
     @property
-    def radii(self) -> str | None:
+    def radius_column(self) -> str | None:
         """The column that holds a radius for each row, if it names one."""
         eps = parameters_of(self.predicate).get("eps")
         return eps if isinstance(eps, str) else None
@@ -69,20 +73,22 @@ class Operand:
     @property
     def needs_lengths(self) -> bool:
         """Whether it adds up the lengths of a graph's edges, but names no column for them."""
-        if self.key or not self.takes_metric:
+        if self.key_columns or not self.takes_metric:
             return False
+        # A graph's metric with weight="auto" takes whichever lengths the edges have.
         return self.measure is None or parameters_of(self.measure).get("weight") == "auto"
 
     def columns(self, compared: Sequence[str]) -> list[str]:
         """What it reads: the columns that it names, or else all that are compared."""
-        return [name for leaf in self.leaves for name in leaf.key or compared]
+        return [name for leaf in _leaves(self.predicate) for name in leaf.key_columns or compared]
 
     def takes_any_type(self, compared: Sequence[str]) -> bool:
         """Whether it takes a column as it is, be it of text or of times."""
         if self.skips_missing or self.reads_groups:
             return True
-        is_default = self.takes_metric and self.measure is None
-        return is_default and len(self.columns(compared)) == 1
+        # With no metric named, one is chosen to suit a single column. Several make a point.
+        has_default_metric = self.takes_metric and self.measure is None
+        return has_default_metric and len(self.columns(compared)) == 1
 
 
 @dataclass(frozen=True)
@@ -96,7 +102,7 @@ class Comparison:
     mentioned: Sequence[str] = ()
     """The columns that any predicate names. They make each object a record."""
     core_columns: Sequence[str] = ()
-    """Those that --core names."""
+    """Those that --core names. Every row needs them, and they take neither codes nor times."""
     core_flags: Sequence[str] = ()
     """Those that say outright which rows are cores."""
 
@@ -112,8 +118,10 @@ class Comparison:
     @property
     def measure(self) -> gd.Measure | None:
         """The metric for the compared columns."""
-        measures = (operand.measure for operand in _leaves(self.neighborhood) if not operand.key)
-        return next((measure for measure in measures if measure is not None), None)
+        for operand in _leaves(self.neighborhood):
+            if not operand.key_columns and operand.measure is not None:
+                return operand.measure
+        return None
 
     def is_text(self, column: str) -> bool:
         """Whether a metric reads it as text, or names it in its option `categorical`."""
@@ -144,12 +152,16 @@ class Comparison:
         )
 
     def comparable(self, is_filled: Mapping[str, Mask], compared: Sequence[str]) -> Mask:
-        """The rows that could have a neighbour, given which cells of each column are filled."""
+        """The rows that could have a neighbour, given which cells of each column are filled.
+
+        Under `a & b` a row needs the cells of both, and under `a | b` those of either.
+        """
 
         def has_cells(predicate: Neighborhood) -> Mask:
             operand = Operand(predicate)
-            named = [is_filled[name] for name in operand.columns(compared) if name in is_filled]
-            masks = named or list(is_filled.values())
+            masks = [is_filled[name] for name in operand.columns(compared) if name in is_filled]
+            if not masks:  # Its columns are not known, so it may read any.
+                masks = list(is_filled.values())
             return _any_of(masks) if operand.skips_missing else _all_of(masks)
 
         by_formula = predicates.fold(self.neighborhood, has_cells, _all_of, _any_of)
@@ -157,10 +169,12 @@ class Comparison:
         return _all_of([by_formula, *required])
 
     def _is_required(self, column: str, compared: Sequence[str]) -> bool:
-        """Whether a row needs this cell whatever the neighbourhood's formula is."""
+        """Whether every row needs this cell. Only the neighbourhood's formula can excuse one."""
         of_where = [name for each in self._operands_of_where for name in each.columns(compared)]
-        is_unread = not self._readers(column, compared)
-        return is_unread or _is_among(column, [*of_where, *self.core_columns])
+        if _is_among(column, [*of_where, *self.core_columns]):
+            return True
+        # No operand reads such a column as a key, but it may hold the radii, for example.
+        return not self._readers(column, compared)
 
     def _readers(self, column: str, compared: Sequence[str]) -> list[Operand]:
         return [each for each in self.operands if _is_among(column, each.columns(compared))]
@@ -175,8 +189,12 @@ def _any_of(masks: list[Mask]) -> Mask:
 
 
 def _leaves(formula: Neighborhood) -> list[Operand]:
-    return [leaf for each in predicates.operands(formula) for leaf in Operand(each).leaves]
+    """The operands of a formula, also those within a `Derived` one such as `(a | b).reversed()`."""
+    leaves = []
+    for each in predicates.operands(formula):
+        leaves += _leaves(each.inner) if isinstance(each, Derived) else [Operand(each)]
+    return leaves
 
 
 def _is_among(column: str, names: Any) -> bool:
-    return any(fold(column) == fold(str(name)) for name in names)
+    return any(folded_name(column) == folded_name(str(name)) for name in names)

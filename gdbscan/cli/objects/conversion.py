@@ -1,8 +1,9 @@
 """`CellReader`: convert the columns of a table to the types that the metric and predicates need.
 
-`rows.gather` converts the columns with `compared` and `field`, drops the incomplete rows, and then
-calls `plain` unless it makes records. The kind is that of --as, such as "text" or "numbers". A code
-is digits that are no quantity, such as the postal code 01234.
+`rows.gather` converts the columns and drops the incomplete rows. If the objects are records, which
+have a named field for each column, that frame is the data. Otherwise `to_objects` unpacks it. The
+kind is that of --as, such as "text" or "numbers". A code is digits that are no quantity, such as
+the postal code 01234.
 """
 
 import json
@@ -29,12 +30,12 @@ class CellReader:
     saved_types: ColumnTypes | None
     """Under `predict`, the types of the model's rows. They overrule what the cells suggest."""
 
-    def compared(self, frame: pl.DataFrame, kind: str) -> pl.DataFrame:
+    def convert_compared(self, frame: pl.DataFrame, kind: str) -> pl.DataFrame:
         """The compared columns in `frame`, converted. Several make one text, series or set."""
         name = " ".join(frame.columns)
         match kind:
             case "records":
-                return pl.DataFrame(list(map(self.field, frame)))
+                return pl.DataFrame(list(map(self.convert_field, frame)))
             case "numbers":
                 return pl.DataFrame(list(map(self._quantities, frame)))
             case "hashes":
@@ -48,7 +49,7 @@ class CellReader:
             case _:  # Sets and tokens.
                 return cells.tokens(self._lists(frame).alias(name)).to_frame()
 
-    def field(self, column: pl.Series) -> pl.Series:
+    def convert_field(self, column: pl.Series) -> pl.Series:
         """One column of records, as numbers, times or text."""
         if column.dtype.is_nested():
             return column
@@ -64,7 +65,7 @@ class CellReader:
                 return cells.text(column)  # Groups may be named by numbers and by words.
             raise
 
-    def plain(self, converted: pl.DataFrame, kind: str) -> Any:
+    def to_objects(self, converted: pl.DataFrame, kind: str) -> Any:
         """The objects of rows that are no records: an array, a frame of numbers, or a list."""
         if kind == "numbers" and converted.width > 1:
             return self._points(converted)
@@ -82,7 +83,8 @@ class CellReader:
         stays_frame = self.saved_types.is_frame if self.saved_types else reads_names
         if stays_frame:
             return converted
-        if any(dtype.is_integer() for dtype in converted.dtypes):  # Floats would round them.
+        if any(dtype.is_integer() for dtype in converted.dtypes):
+            # `to_numpy` might round long integers to floats. `matrix` picks a type that holds them.
             return gd.Data(converted).matrix()
         return converted.to_numpy(order="c")
 
@@ -94,9 +96,8 @@ class CellReader:
 
     def _is_text(self, column: pl.Series) -> bool:
         name = column.name
-        if is_typed_as_codes(self.table, column) and self.comparison.takes_codes(
-            name, self.columns
-        ):
+        are_codes = is_typed_as_codes(self.table, column)
+        if are_codes and self.comparison.takes_codes(name, self.columns):
             return True
         return self.comparison.is_text(name) or not numerals.looks_numeric(column)
 
@@ -105,7 +106,8 @@ class CellReader:
         values = cells.quantities(self.table, column)
         if values.dtype.is_temporal():
             return values if self._keeps_times(column.name) else numerals.days(values)
-        is_empty = not values.count()  # Empty cells alone do not show that a column holds times.
+        # Empty cells do not show that a column holds times, so it gets the model's type.
+        is_empty = not values.count()
         if is_empty and self.saved_types and self._keeps_times(column.name):
             return values.cast(pl.Int64).cast(pl.Datetime)
         return values
@@ -117,13 +119,15 @@ class CellReader:
 
 
 def is_typed_as_codes(table: Table, column: pl.Series) -> bool:
-    """Whether a file that has types stores these as text or categories, though they are digits."""
+    """Whether the file's own types say that these cells, even if all digits, are no quantities."""
     if column.dtype != pl.String:
         return column.name in _categorical_in_pandas(table)
-    if table.format == "parquet":
+    if table.format == "parquet":  # Its strings are codes, unless they spell dates or fractions.
         has_dates = numerals.sample_of(column).str.contains(numerals.ISO_DATE).any()
         return not has_dates and not numerals.has_fractions(column)
-    return table.format == "jsonl" and column.str.contains(r"^\d*$").all()
+    if table.format == "jsonl":  # "123" is a code, where 123 would be a number.
+        return column.str.contains(r"^\d*$").all()
+    return False
 
 
 def _categorical_in_pandas(table: Table) -> list[str]:

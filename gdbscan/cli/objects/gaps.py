@@ -61,26 +61,31 @@ class WhereFilled(Neighborhood):
     def bind(self, data: Data, run: Run) -> Neighborhoods:
         is_filled, filled = self._filled(data)
         # A recipe is the record of a call. It binds the predicate, and `extender` needs it later.
-        recipe, _ = Recipe.bound(filled.values, self.predicate, None, None, "nearest", run)
+        recipe, _ = Recipe.bound(
+            filled.values, self.predicate, key=None, by=None, border="nearest", run=run
+        )
         return _Scattered(recipe.neighborhoods(), is_filled, recipe)
 
     def extender(self, fitted: Fitted) -> Extend:
-        """For `predict`: the filled new rows are compared with the filled old ones."""
-        part = fitted.bound
-        assert isinstance(part, _Scattered)
-        recipe = part.recipe
-        extender = Extender(recipe, np.arange(recipe.data.n))
+        """For `predict`: a function that gives the neighbourhoods of the old rows and new ones.
+
+        The new rows are numbered after the old ones, both among all rows and among the filled.
+        """
+        old = fitted.bound  # What `bind` returned.
+        assert isinstance(old, _Scattered)
+        recipe = old.recipe
+        with_new_rows = Extender(recipe, np.arange(recipe.data.n))
 
         def extend(new: Data, run: Run) -> Neighborhoods:
             is_filled, filled = self._filled(new)
             if filled.n and recipe.data.n:
-                inner = extender(new_inputs(recipe, filled), run)
-            else:
+                inner = with_new_rows(new_inputs(recipe, filled), run)
+                is_in_inner = np.append(old.is_filled, is_filled)
+            else:  # One side has nothing to compare, so `inner` holds only the old rows.
                 inner = recipe.neighborhoods()
-                # With no filled rows on one side, each new row is near only itself.
-                is_filled[:] = False
-            everyone = _Scattered(inner, np.append(part.is_filled, is_filled), recipe)
-            return fitted.among_members(everyone)
+                is_in_inner = np.append(old.is_filled, np.zeros(new.n, bool))
+            # Of the old rows, `predict` wants only those that it has named as members.
+            return fitted.among_members(_Scattered(inner, is_in_inner, recipe))
 
         return extend
 
@@ -128,9 +133,9 @@ class _Scattered(Neighborhoods):
 
     def pairs(self, positions: Rows, joined: Joined) -> Iterator[Pairs]:
         """One thread's share of all pairs. Those that are `joined` in a cluster may be skipped."""
-        inner = self._among_filled(positions)
-        if len(inner):
-            for pairs in self._inner.pairs(inner, lambda rows: joined(self._rows[rows])):
+        share = self._among_filled(positions)  # The protocol's `positions` are rows here.
+        if len(share):
+            for pairs in self._inner.pairs(share, lambda rows: joined(self._rows[rows])):
                 yield pairs.renumbered(self._rows)
 
     def test(self, p: Rows, q: Rows) -> Mask:

@@ -4,6 +4,9 @@
 learn whether it accepts a kind, some of the user's own rows are read as that kind and the metric
 is bound to them. So a plugin's metric needs to declare nothing, and never sees made-up objects.
 
+A trial may prove nothing. `takes` is false for every kind if there is no metric or only a plain
+function, and true for every kind if the metric checks nothing. The cells' looks then decide.
+
 A hash is an integer that is compared by its bits. A code, such as 007, is compared by its digits.
 """
 
@@ -27,8 +30,8 @@ _TRIED_TOGETHER = 100  # The first rows, on which a metric is tried.
 _TRIED_ALONE = 5  # These are tried one by one too, so that one bad cell rules no kind out.
 _SHORTEST_HASH = len(str(2**32 - 1))  # In digits: most hashes of 32 bits are as long.
 _LONGEST_HASH = len(str(2**64 - 1))
-# Near hashes differ in few bits but many digits. A carry does that to plain numbers too, as from
-# 9998 to 10000. So only an excess of more than this many digits is taken as a sign of hashes.
+# A pair that differs in more digits than bits suggests hashes. But 9999 and 10001 are such a pair
+# too, because of the carry. So the digits must exceed the bits by more than this.
 _LONGEST_CARRY = 4
 
 
@@ -53,25 +56,36 @@ def guess(reader: CellReader, frame: pl.DataFrame) -> str:
 
 def _of_lists(lists: pl.Series, has_text_key: bool, takes: _Takes) -> str:
     """The kind of one column whose cells are lists, or are cut by --split."""
-    if takes("sets") and not takes("text"):
+    if _is_for_sets(takes):  # Even [1, 2, 3] is a set under Jaccard's distance.
         return "sets"
     if not has_text_key and numerals.looks_numeric(lists.explode()):
         return "series"
-    return "tokens" if takes("tokens") and not takes("sets") else "sets"
+    needs_order = takes("tokens") and not takes("sets")  # As an edit distance does.
+    return "tokens" if needs_order else "sets"
 
 
 def _of_column(table: Table, column: pl.Series, has_metric: bool, takes: _Takes) -> str:
-    """The kind of one column of single values."""
-    # A metric that takes both text and sets checks nothing, and so tells nothing.
-    if takes("text") and not takes("sets"):
+    """The kind of one column of single values. The metric decides first, and then the looks."""
+    if _is_for_text(takes):
         return _text_or_hashes(table, column, takes)
-    if takes("sets") and not takes("text"):
+    if _is_for_sets(takes):
         raise ValueError("This metric compares sets. Make them with --words, --qgrams or --split.")
-    if _looks_like_series(column, bracketed=not has_metric):
+    if has_metric:
+        return _under_other_metric(column, takes)
+    if _looks_like_series(column, needs_brackets=True):
         return "series"
-    if numerals.looks_numeric(column) and (has_metric or not is_typed_as_codes(table, column)):
+    is_quantity = numerals.looks_numeric(column) and not is_typed_as_codes(table, column)
+    return "numbers" if is_quantity else "text"
+
+
+def _under_other_metric(column: pl.Series, takes: _Takes) -> str:
+    """The kind of a column under a metric that is not known to be for text or for sets."""
+    if _looks_like_series(column, needs_brackets=False):
+        return "series"
+    if numerals.looks_numeric(column):
         return "numbers"
-    return "numbers" if not takes("text") and takes("numbers") else "text"
+    needs_numbers = not takes("text") and takes("numbers")  # Then even 007 is a number.
+    return "numbers" if needs_numbers else "text"
 
 
 def _text_or_hashes(table: Table, column: pl.Series, takes: _Takes) -> str:
@@ -92,24 +106,40 @@ def _of_columns(frame: pl.DataFrame, takes: _Takes) -> str:
     """The kind of several columns: one point, one joined text, or a record."""
     numeric = [column for column in frame if numerals.looks_numeric(column)]
     words = [column for column in frame if numerals.looks_like_words(column)]
-    usual = "numbers" if numeric and not words else "text"
-    if usual == "numbers" and takes("sets"):
-        kinds = ["numbers"]  # Such a metric checks nothing, so its taking text would prove nothing.
+    look_like_points = bool(numeric) and not words
+    if look_like_points and takes("sets"):
+        preferred = ["numbers", "records"]  # It may check nothing, so text would pass a trial.
     elif len(numeric) == frame.width:
-        kinds = ["numbers", "text"]
+        preferred = ["numbers", "text", "records"]
     else:
-        kinds = ["text", "numbers"]  # Codes beside numbers are text, if the metric takes that.
-    accepted = next(filter(takes, [*kinds, "records"]), None)
+        preferred = ["text", "numbers", "records"]  # Some column holds words or codes.
+    for kind in preferred:
+        if takes(kind):
+            return kind
+
+    # The metric has told nothing.
+    if look_like_points:
+        return "numbers"
     fractional = [column.name for column in numeric if numerals.has_fractions(column)]
-    if accepted is None and words and fractional:
+    if words and fractional:
         raise ValueError(
             f"The column {words[0].name!r} holds text, and {fractional[0]!r} numbers. Leave one "
             "out, pass --metric gower to compare each in its own way, or --as text to join them."
         )
-    return accepted or usual
+    return "text"
 
 
 # Trying the metric.
+
+
+def _is_for_text(takes: _Takes) -> bool:
+    """Its refusal of sets shows that the metric does check what it is given."""
+    return takes("text") and not takes("sets")
+
+
+def _is_for_sets(takes: _Takes) -> bool:
+    """Its refusal of text shows that the metric does check what it is given."""
+    return takes("sets") and not takes("text")
 
 
 def _accepts(reader: CellReader, frame: pl.DataFrame, kind: str) -> bool:
@@ -136,10 +166,10 @@ def _objects(reader: CellReader, frame: pl.DataFrame, kind: str) -> Any:
     first = frame.to_series()
     if kind == "text" and isinstance(first.dtype, pl.List | pl.Array):
         frame = cells.tokens(cells.lists(first, None)).list.join(" ").to_frame()
-    converted = reader.compared(frame, kind).drop_nulls()
+    converted = reader.convert_compared(frame, kind).drop_nulls()
     if kind == "records":
         return converted
-    data = reader.plain(converted, kind)
+    data = reader.to_objects(converted, kind)
     key = reader.choice.key_of(kind)
     return list(map(key, data)) if key else data
 
@@ -147,14 +177,14 @@ def _objects(reader: CellReader, frame: pl.DataFrame, kind: str) -> Any:
 # How the cells look.
 
 
-def _looks_like_series(column: pl.Series, bracketed: bool) -> bool:
-    """Whether most cells hold several numbers, and in brackets if that is asked."""
+def _looks_like_series(column: pl.Series, needs_brackets: bool) -> bool:
+    """Whether most cells hold several numbers, such as `[1, 2]` or, without brackets, `1 2`."""
     if column.dtype != pl.String:
         return False
     sample = numerals.sample_of(column.head(100))
     items = cells.lists(sample, None)
     several = sample.str.starts_with("[")
-    if not bracketed:
+    if not needs_brackets:
         is_single = sample.str.contains("|".join([*numerals.WRITTEN.values(), numerals.ISO_DATE]))
         several |= (items.list.len() > 1) & ~is_single
     return several.sum() * 2 > len(sample) and numerals.looks_numeric(items.explode())
@@ -169,7 +199,8 @@ def _could_be_hashes(column: pl.Series) -> bool:
     values = numerals.integers(written)
     if values is None or written.is_empty():
         return False
-    if written.str.contains(numerals.LEADING_ZERO).any() or written.str.contains("^[01]+$").all():
+    are_bit_strings = written.str.contains("^[01]+$").all()  # Their digits are their bits.
+    if are_bit_strings or written.str.contains(numerals.LEADING_ZERO).any():
         return False
     digits = values.cast(pl.String).str.strip_prefix("-").str.len_bytes().to_numpy()
     # Over half of all 64-bit hashes have fewer than 20 digits. So if every cell has 20, these are

@@ -38,7 +38,7 @@ def gather(
     _check_options(choice, kind, frame)
 
     # Convert every column that is needed.
-    compared = reader.compared(frame, kind)
+    compared = reader.convert_compared(frame, kind)
     key = choice.key_of(kind)
     are_records = bool(comparison.mentioned) or kind == "records"
     fields = _record_fields(reader, compared, key) if are_records else compared.to_dict()
@@ -66,7 +66,7 @@ def gather(
         if key and all(map(_is_quantity, compared)):
             notes.append("No compared column holds text, so none was cleaned, masked or cut.")
     else:
-        data = reader.plain(compared.filter(is_kept), kind)
+        data = reader.to_objects(compared.filter(is_kept), kind)
         arguments["key"] = key
     return Objects(
         data,
@@ -117,7 +117,7 @@ def _record_fields(
         elif column.name in fields:
             fields[name] = fields[column.name]
         else:
-            fields[name] = reader.field(column)
+            fields[name] = reader.convert_field(column)
     return fields
 
 

@@ -1,8 +1,7 @@
 """JSON Lines: one object on each line, which `formats` reads as a row with a column for each key.
 
 Each object is written back as the text that it was, with the added columns as keys at its end.
-Polars does the parsing. This module adds limits on depth and keys, Python's NaN, long integers
-that keep their digits, and errors that name the line.
+Polars does the parsing. Each section below adds one thing to it.
 """
 
 import contextlib
@@ -25,21 +24,21 @@ MAX_DEPTH = 100  # Polars' time grows with the cube of the depth.
 MAX_GAPS = 200_000_000  # Each key that a line lacks becomes an empty cell.
 BATCH = Tunable(1 << 16)
 """How many lines are written at once. Reusing a small buffer is faster than one large one."""
-_SAMPLE = 100_000  # Keys are counted in at most this many lines, evenly spaced.
-_FIRST = 100  # The usual keys and types are learnt from this many lines at the top.
+_COUNTED_LINES = 100_000  # Keys are counted in at most this many lines, evenly spaced.
+_TOP_LINES = 100  # The usual keys and types are learnt from this many lines at the top.
 _LONGEST_PATTERN = 20_000  # In characters. A longer regular expression is slow to match.
 _STRING = r'"(?:[^"\\]|\\.)*"'
 _FLOAT = r"-?\d+[.eE][-+\deE]*"
 # The JSON of each type of single value. An integer of 18 digits surely fits in 64 bits, and the
 # word boundary keeps a longer one in a list from matching as two.
-_SCALARS: dict[Any, str] = {
+_SCALAR_PATTERNS: dict[Any, str] = {
     pl.String: _STRING,
     pl.Boolean: "true|false",
     pl.Int64: r"-?[0-9]{1,18}(?-u:\b)",
     pl.Float64: r"-?[0-9]{1,18}(?:[.eE][-+0-9eE]*)?(?-u:\b)",
 }
 _NOT_FINITE = ["NaN", "Infinity", "-Infinity"]
-_KINDS = {list: "a list", dict: "an object", bool: "true or false"}
+_DESCRIPTIONS = {list: "a list", dict: "an object", bool: "true or false"}
 
 
 def read(text: str, reading: Reading) -> Table:
@@ -51,7 +50,7 @@ def read(text: str, reading: Reading) -> Table:
     try:
         cells = _parse(_without_nan(lines))
     except pl.exceptions.PolarsError as error:
-        _find_fault(lines, row_numbers)
+        _check_each_line(lines, row_numbers)
         raise ValueError(
             "A number is too large, or a list or an inner key holds several kinds of value "
             f"({brief(str(error))}). Mend it, or keep only the keys that are needed."
@@ -73,14 +72,15 @@ def write(table: Table, added: pl.DataFrame, file: Any) -> None:
 
 
 def _write_batch(lines: pl.Series, added: pl.DataFrame, file: Any) -> None:
-    """Join each line, without its closing brace, to the added keys, without their opening one."""
-    old = lines.str.head(-1).alias("old")
-    new = added.to_struct().struct.json_encode().str.slice(1)
-    parts = pl.DataFrame([old, new])  # The CSV writer puts the comma between two cells.
+    """Write `{"a": 1}` with the added `{"cluster": 0}` as `{"a": 1,"cluster": 0}`."""
+    old = lines.str.head(-1).alias("old")  # Without its closing brace.
+    new = added.to_struct().struct.json_encode().str.slice(1)  # Without its opening one.
     has_no_keys = old.str.contains(r"^\{\s*$")
     if has_no_keys.any():
         comma = has_no_keys.replace_strict({True: "", False: ","})
         parts = pl.DataFrame(old + comma + new)
+    else:
+        parts = pl.DataFrame([old, new])  # The CSV writer puts the comma between two cells.
     parts.write_csv(file, include_header=False, quote_style="never")
 
 
@@ -95,54 +95,22 @@ def _parse(lines: pl.Series) -> pl.DataFrame:
     return cells.with_columns(exact[name] for name in rounded)
 
 
-def _with_long_integers_quoted(lines: pl.Series) -> pl.Series:
-    """An integer is long from 16 digits on. Shorter ones are below 2**53, and so fit in a float."""
-    marked = _marked(lines, r"-?\d{16,}", outside=f"{_STRING}|{_FLOAT}")
-    return marked.str.replace_all("\0", '"')
+def _joined(lines: pl.Series) -> bytes:
+    """The lines as the bytes of one file."""
+    buffer = io.BytesIO()
+    lines.to_frame().write_csv(buffer, include_header=False, quote_style="never")
+    return buffer.getvalue()
 
 
-def _schema(lines: pl.Series) -> pl.Schema:
-    """The keys and types of all lines.
-
-    Polars takes several times as long to infer them as to read. So it infers them from the first
-    lines, plus those later lines that bring a new key or a new type of value. A regular expression
-    that is built from the first lines' types filters out the others.
-    """
-    first = lines.head(_FIRST)
-    usual = _pattern(pl.Struct(_inferred(first, among=lines)))
-    if len(usual) > _LONGEST_PATTERN:
-        return _inferred(lines, among=lines)
-    rest = lines.slice(_FIRST)
-    with contextlib.suppress(pl.exceptions.ComputeError):  # The pattern is nested too deeply.
-        rest = rest.filter(~rest.str.contains(f"^{usual}$"))
-    return _inferred(pl.concat([first, rest]), among=lines)
+# Keep what Polars would refuse or round: Python's NaN, and long integers.
 
 
-def _inferred(some: pl.Series, among: pl.Series) -> pl.Schema:
-    """The keys and types of `some` lines, which are `among` those of the file."""
-    _check_keys(some, among)
-    return pl.scan_ndjson(_joined(some), infer_schema_length=None).collect_schema()
-
-
-def _pattern(kind: Any) -> str:
-    """A regular expression for null and the JSON values of this Polars type.
-
-    Any valid JSON that matches has this type. The pattern does not validate: it is lax about
-    commas.
-    """
-    if isinstance(kind, pl.Struct):
-        members = "|".join(map(_member_pattern, kind.fields))
-        value = rf"\{{ *(?:(?:{members})[ ,]*)*\}}"
-    elif isinstance(kind, pl.List):
-        value = rf"\[ *(?:{_pattern(kind.inner)}[ ,]*)*\]"
-    else:
-        value = _SCALARS.get(kind, "null")
-    return f"(?:{value}|null)"
-
-
-def _member_pattern(field: pl.Field) -> str:
-    key = pl.escape_regex(json.dumps(field.name, ensure_ascii=False))
-    return f"{key} *: *{_pattern(field.dtype)}"
+def _without_nan(lines: pl.Series) -> pl.Series:
+    """Python writes NaN and Infinity, which JSON lacks. Here they are empty cells."""
+    if not lines.str.contains_any(_NOT_FINITE).any():
+        return lines
+    marked = _marked(lines, "|".join(_NOT_FINITE), outside=_STRING)
+    return marked.str.replace_many({f"\0{word}\0": "null" for word in _NOT_FINITE})
 
 
 def _has_large_floats(cells: pl.Series) -> bool:
@@ -152,25 +120,10 @@ def _has_large_floats(cells: pl.Series) -> bool:
     return any(map(_has_large_floats, values.inner_columns(cells)))
 
 
-def _check_keys(some: pl.Series, lines: pl.Series) -> None:
-    """Refuse too many different keys in `some` lines. Each will be a column of all `lines`."""
-    keys = some.gather_every(len(some) // _SAMPLE + 1).str.extract_all(_STRING + r"\s*:")
-    width = keys.explode(empty_as_null=False).n_unique()
-    # The limit is on the empty cells, which are all cells less the filled ones. Each filled cell
-    # takes at least a byte of text, so the number of bytes is a cheap upper bound on those.
-    if len(lines) * width > MAX_GAPS + lines.str.len_bytes().sum():
-        raise ValueError(
-            f"{len(lines):,} lines with {width:,} different keys are past the limit of "
-            f"{MAX_GAPS:,} empty cells. Keep only the keys that are needed (`jq -c '{{a, b}}'`)."
-        )
-
-
-def _without_nan(lines: pl.Series) -> pl.Series:
-    """Python writes NaN and Infinity, which JSON lacks. Here they are empty cells."""
-    if not lines.str.contains_any(_NOT_FINITE).any():
-        return lines
-    marked = _marked(lines, "|".join(_NOT_FINITE), outside=_STRING)
-    return marked.str.replace_many({f"\0{word}\0": "null" for word in _NOT_FINITE})
+def _with_long_integers_quoted(lines: pl.Series) -> pl.Series:
+    """An integer is long from 16 digits on. Shorter ones are below 2**53, and so fit in a float."""
+    marked = _marked(lines, r"-?\d{16,}", outside=f"{_STRING}|{_FLOAT}")
+    return marked.str.replace_all("\0", '"')
 
 
 def _marked(lines: pl.Series, target: str, outside: str) -> pl.Series:
@@ -186,20 +139,64 @@ def _marked(lines: pl.Series, target: str, outside: str) -> pl.Series:
     return marked.str.replace_all("\0\0", "")
 
 
-def _joined(lines: pl.Series) -> bytes:
-    """The lines as the bytes of one file."""
-    buffer = io.BytesIO()
-    lines.to_frame().write_csv(buffer, include_header=False, quote_style="never")
-    return buffer.getvalue()
+# Find the keys and types quickly.
+
+
+def _schema(lines: pl.Series) -> pl.Schema:
+    """The keys and types of all lines.
+
+    Polars takes several times as long to infer them as to read. So it infers them from the first
+    lines, plus those later lines that bring a new key or a new type of value. A regular expression
+    that is built from the first lines' types filters out the others.
+    """
+    first = lines.head(_TOP_LINES)
+    usual = _pattern(pl.Struct(_inferred(first, all_lines=lines)))
+    if len(usual) > _LONGEST_PATTERN:
+        return _inferred(lines, all_lines=lines)
+    rest = lines.slice(_TOP_LINES)
+    with contextlib.suppress(pl.exceptions.ComputeError):  # The pattern is nested too deeply.
+        rest = rest.filter(~rest.str.contains(f"^{usual}$"))
+    return _inferred(pl.concat([first, rest]), all_lines=lines)
+
+
+def _inferred(some: pl.Series, all_lines: pl.Series) -> pl.Schema:
+    """The keys and types of `some` lines, unless they are too many to give to `all_lines`."""
+    _check_keys(some, all_lines)
+    return pl.scan_ndjson(_joined(some), infer_schema_length=None).collect_schema()
+
+
+def _pattern(kind: Any) -> str:
+    """A regular expression for null and the JSON values of this Polars type.
+
+    Any valid JSON that matches has this type. The pattern does not validate: it is lax about
+    commas.
+    """
+    if isinstance(kind, pl.Struct):
+        members = "|".join(map(_member_pattern, kind.fields))
+        value = rf"\{{ *(?:(?:{members})[ ,]*)*\}}"
+    elif isinstance(kind, pl.List):
+        value = rf"\[ *(?:{_pattern(kind.inner)}[ ,]*)*\]"
+    else:
+        value = _SCALAR_PATTERNS.get(kind, "null")
+    return f"(?:{value}|null)"
+
+
+def _member_pattern(field: pl.Field) -> str:
+    key = pl.escape_regex(json.dumps(field.name, ensure_ascii=False))
+    return f"{key} *: *{_pattern(field.dtype)}"
+
+
+# Refuse what would take too much time or memory.
 
 
 def _check_depth(lines: pl.Series, row_numbers: Any) -> None:
     """Refuse deep nesting. Only long lines with many brackets need a closer look."""
-    long = (lines.str.len_bytes() > 2 * MAX_DEPTH).arg_true()
-    many = long.filter(lines.gather(long).str.count_matches(r"[\[{]") > MAX_DEPTH)
+    long_rows = (lines.str.len_bytes() > 2 * MAX_DEPTH).arg_true()
+    n_opened = lines.gather(long_rows).str.count_matches(r"[\[{]")
+    suspect_rows = long_rows.filter(n_opened > MAX_DEPTH)
     # Keep only the brackets outside strings: {"a]": [1]} becomes {[]}.
-    brackets = lines.gather(many).str.replace_all(_STRING + r'|[^"\[\]{}]+', "")
-    for at, nesting in zip(many, brackets, strict=True):
+    brackets = lines.gather(suspect_rows).str.replace_all(_STRING + r'|[^"\[\]{}]+', "")
+    for at, nesting in zip(suspect_rows, brackets, strict=True):
         depths = itertools.accumulate(1 if bracket in "[{" else -1 for bracket in nesting)
         if max(depths, default=0) > MAX_DEPTH:
             raise ValueError(
@@ -208,15 +205,31 @@ def _check_depth(lines: pl.Series, row_numbers: Any) -> None:
             )
 
 
-def _find_fault(lines: pl.Series, row_numbers: Any) -> None:
+def _check_keys(some: pl.Series, lines: pl.Series) -> None:
+    """Refuse too many different keys in `some` lines. Each will be a column of all `lines`."""
+    keys = some.gather_every(len(some) // _COUNTED_LINES + 1).str.extract_all(_STRING + r"\s*:")
+    width = keys.explode(empty_as_null=False).n_unique()
+    # The limit is on the empty cells, which are all cells less the filled ones. Each filled cell
+    # takes at least a byte of text, so the number of bytes is a cheap upper bound on those.
+    if len(lines) * width > MAX_GAPS + lines.str.len_bytes().sum():
+        raise ValueError(
+            f"{len(lines):,} lines with {width:,} different keys are past the limit of "
+            f"{MAX_GAPS:,} empty cells. Keep only the keys that are needed (`jq -c '{{a, b}}'`)."
+        )
+
+
+# Name the line that Polars could not parse.
+
+
+def _check_each_line(lines: pl.Series, row_numbers: Any) -> None:
     """Raise an error for the first faulty line, since Polars names neither the line nor the key."""
-    first: dict[str, tuple[str, int]] = {}
+    first_seen: dict[str, tuple[str, int]] = {}  # By key, its first kind of value and that line.
     for line, number in zip(lines, row_numbers, strict=True):
         for key, value in _object(line, number).items():
             if value is None:
                 continue
-            kind = _KINDS.get(type(value), "a number or text")
-            first_kind, first_number = first.setdefault(key, (kind, number))
+            kind = _DESCRIPTIONS.get(type(value), "a number or text")
+            first_kind, first_number = first_seen.setdefault(key, (kind, number))
             if kind != first_kind:
                 raise ValueError(
                     f"The key {brief(key)} holds {first_kind} in line {first_number}, but {kind} "
