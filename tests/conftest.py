@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import signal
 from pathlib import Path
@@ -10,6 +11,10 @@ from gdbscan.runtime import policy
 
 # A shell starts a background job with SIGINT ignored, and the tests of Ctrl-C would then hang.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The modules live to the end, so the collector need not search them again.
 
 
 @pytest.fixture(scope="session")

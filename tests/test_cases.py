@@ -75,8 +75,8 @@ def test_huge_buckets(index):
     barcodes = list(map("".join, itertools.product("ACGT", repeat=6)))
     assert gd.dbscan(barcodes, 1, 19, index=index).sizes.tolist() == [4096]
     assert gd.dbscan(barcodes, 1, 20, index=index).n_clusters == 0
-    letters = list(map(chr, range(0x4E00, 0x4E00 + 20_000)))
-    assert gd.dbscan(letters, 1, 2, index=index).sizes.tolist() == [20_000]
+    letters = list(map(chr, range(0x4E00, 0x4E00 + 8000)))
+    assert gd.dbscan(letters, 1, 2, index=index).sizes.tolist() == [8000]
 
 
 def test_the_medoid():

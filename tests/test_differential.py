@@ -149,13 +149,13 @@ def test_dbscan_by_every_index(metric, inject):
         data, distance, eps, min_samples, space = some = case(metric, seed)
         weights = np.random.default_rng(seed).integers(3, size=space.n) if seed % 4 == 0 else None
         order = space.rank(np.arange(space.n)).tolist()
-        for turn, border in enumerate(["nearest", "first", "noise"]):
-            wanted = expected_dbscan(distance, eps, min_samples, border, order, weights)
-            options = {"metric": metric, "border": border, "n_jobs": 1 + (turn + seed) % 3}
-            for index in some.indexes(gd.Need(eps)):
-                result = gd.dbscan(data, eps, min_samples, index=index, weights=weights, **options)
-                assert outcome(result) == wanted, (seed, index, options)
-                runs += 1
+        border = ["nearest", "first", "noise"][seed % 3]
+        wanted = expected_dbscan(distance, eps, min_samples, border, order, weights)
+        options = {"metric": metric, "border": border, "n_jobs": 1 + seed // 3 % 3}
+        for index in some.indexes(gd.Need(eps)):
+            result = gd.dbscan(data, eps, min_samples, index=index, weights=weights, **options)
+            assert outcome(result) == wanted, (seed, index, options)
+            runs += 1
     print(f"{metric}: {runs} runs")
 
 

@@ -1,6 +1,7 @@
 """Imports run one way, heavy ones are lazy, and the manual is whole."""
 
 import ast
+import functools
 import inspect
 import re
 import subprocess
@@ -39,8 +40,16 @@ def layer(module):
     return LAYERS.index(max(fitting, key=len, default="__init__"))
 
 
+@functools.cache
+def nodes(path):
+    """The imports, classes and constants of a module."""
+    kinds = ast.Import, ast.ImportFrom, ast.ClassDef, ast.Constant
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    return [node for node in ast.walk(tree) if isinstance(node, kinds)]
+
+
 def imports(path):
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+    for node in nodes(path):
         if isinstance(node, ast.ImportFrom):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
         elif isinstance(node, ast.Import):
@@ -92,10 +101,6 @@ def modules():
     """The dotted name below the package, and the path, of each module."""
     for path in sorted((ROOT / "gdbscan").rglob("*.py")):
         yield ".".join(path.relative_to(ROOT / "gdbscan").with_suffix("").parts), path
-
-
-def nodes(path):
-    return ast.walk(ast.parse(path.read_text(encoding="utf-8")))
 
 
 def test_nothing_outside_the_domains_knows_a_domain():
