@@ -97,7 +97,7 @@ def bind(
         recipe.core = core
         heaviness = core_weights if weights is None else weights
 
-        formulas = recipe.operands()  # Each formula as one relation. The neighbourhood is first.
+        formulas = recipe.bound_formulas()  # The neighbourhood is first.
         counted = _counted_rows(recipe, formulas, weights) if duplicates == "once" else None
         groups = [] if recipe.by is None else [_same_group(recipe)]
         call = Call(

@@ -139,7 +139,7 @@ def _add_searched_balls(
         candidates.add(_pruned(balls, clusters))
 
     # The core distances are known already. This call serves only to list the balls.
-    core_distances(graph.searches, graph.cores, add, ties=True)
+    core_distances(graph.searches, graph.vertex_cores, add, ties=True)
 
 
 def _note_denser(balls: Pairs, clusters: _NestedClusters) -> None:

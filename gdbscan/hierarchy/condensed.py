@@ -6,11 +6,19 @@ several large parts, each is a new cluster. Where just one part is large, it car
 The rows of the other parts *fall out*. Clusters are numbered from `ROOT`, and `NOISE` (-1) is none.
 
 `condense` works on the contracted dendrogram of the module `basins`. Its *nodes* are merges of
-whole groups of rows, and single rows *join* each node until that merges in turn. The steps are:
+whole groups of rows, and single rows *join* each node until that merges in turn. `Joins` has an
+entry for each row, in ascending order of level: the row, its level, its node and its weight.
 
 1. Find the level at which each node becomes large.
-2. Where a node comes apart into several large parts, each of those is the *top node* of a cluster.
-3. Number the clusters, and note where each row falls out.
+2. Find each node's *enclosing* part: the nearest node at or above it that is a large part.
+3. Where a node comes apart into several large parts, each of those is the *top node* of a cluster.
+4. Number the clusters, and note where each row falls out.
+
+In this example, with each node's final weight, a part is large from a weight of 5::
+
+    root --+-- A (12) --+-- C (9)    A and B are top nodes. C has no large sibling, so it
+           |            +-- D (2)    carries on the cluster of A. D is enclosed by A, and
+           +-- B (6)                 its rows fall out of that cluster at the height of A.
 
 Invariant: edges of equal weight are removed together, so no order of the rows changes the tree.
 """
@@ -122,11 +130,11 @@ def condense(forest: Pairs, core: Floats, large_enough: Additive, run: Run) -> C
     tree = CondensedTree(cluster_of_node[above], birth_level, np.empty(n, np.intp), np.empty(n))
     lowest_exit = large_from[enclosing]  # By node: below this level, its rows are in no cluster.
 
-    def place_rows(part: slice) -> None:
+    def place_rows(span: slice) -> None:
         # A row falls out when it leaves its node, or when the part that it is in stops being large.
-        rows, nodes = joins.rows[part], joins.nodes[part]
+        rows, nodes = joins.rows[span], joins.nodes[span]
         tree.last_cluster[rows] = cluster_of_node[nodes]
-        tree.exit_level[rows] = np.maximum(joins.levels[part], lowest_exit[nodes])
+        tree.exit_level[rows] = np.maximum(joins.levels[span], lowest_exit[nodes])
 
     run.map_slices(place_rows, n)
     return tree
@@ -139,34 +147,42 @@ def _levels_of_becoming_large(
     parent, height = dendrogram
     # A node forms with the final weights of its children, and then grows until it merges.
     joining_weight = _joining_weights(joins, len(parent), threshold, run)
-    final_weight = subtree_sums(parent, joining_weight, threshold)
+    final_weight = subtree_sums(parent, joining_weight, threshold)  # In place, up to the threshold.
     initial_weight = np.zeros(len(parent), np.intp)
     np.add.at(initial_weight, parent[:-1], final_weight[:-1])
     large_from = np.where(initial_weight >= threshold, height, np.nan)
 
     # The other large nodes become so as rows join them.
-    keys = _joins_by_node(joins, (initial_weight < threshold) & (final_weight >= threshold), run)
+    grows_large = (initial_weight < threshold) & (final_weight >= threshold)
+    keys = _joins_by_node(joins, grows_large, run)
 
-    def find_decisive_joins(part: slice) -> None:
-        # Both ends of the slice move back to the start of a node, so no node is split.
-        whole_nodes = slice(_start_of_node(keys, part.start), _start_of_node(keys, part.stop))
-        nodes, positions = unpack(keys[whole_nodes])
-        starts = run_starts(nodes)
-        weight = initial_weight[nodes] + _running_sums(joins.weights[positions], starts)
-        levels = np.where(weight >= threshold, joins.levels[positions], np.inf)
+    def note_grown_nodes(span: slice) -> None:
+        grown, levels = _first_levels_reaching(
+            threshold, initial_weight, _of_whole_nodes(keys, span), joins
+        )
         # A row that is large by itself is so from its core distance on, which is its leaf's height.
-        grown = nodes[starts]
-        large_from[grown] = np.maximum(np.minimum.reduceat(levels, starts), height[grown])
+        large_from[grown] = np.maximum(levels, height[grown])
 
-    run.map_slices(find_decisive_joins, len(keys))
+    run.map_slices(note_grown_nodes, len(keys))
     return large_from
 
 
-def _joins_by_node(joins: Joins, is_wanted: Mask, run: Run) -> Rows:
-    """The joins of the wanted nodes, as sorted keys that `pack` a node and a place in `joins`."""
+def _first_levels_reaching(
+    threshold: int, initial_weight: Rows, keys: Rows, joins: Joins
+) -> tuple[Rows, Floats]:
+    """The nodes in these keys, and for each the level of the join that makes it weigh enough."""
+    nodes, positions = unpack(keys)
+    starts = run_starts(nodes)
+    weight = initial_weight[nodes] + _running_sums(joins.weights[positions], starts)
+    levels = np.where(weight >= threshold, joins.levels[positions], np.inf)
+    return nodes[starts], np.minimum.reduceat(levels, starts)
 
-    def keys_of(part: slice) -> Rows:
-        positions = part.start + is_wanted[joins.nodes[part]].nonzero()[0]
+
+def _joins_by_node(joins: Joins, is_wanted: Mask, run: Run) -> Rows:
+    """The joins of the wanted nodes, by node and level. A *key* packs a node and a join's place."""
+
+    def keys_of(span: slice) -> Rows:
+        positions = span.start + is_wanted[joins.nodes[span]].nonzero()[0]
         return pack(joins.nodes[positions], positions)
 
     keys = np.concatenate(run.map_slices(keys_of, len(joins.rows)))
@@ -174,10 +190,14 @@ def _joins_by_node(joins: Joins, is_wanted: Mask, run: Run) -> Rows:
     return keys
 
 
-def _start_of_node(keys: Rows, at: int) -> int:
-    """The position of the first key that has the same node as this one."""
-    # Without its low half, a key is the least that its node can have.
-    return at if at == len(keys) else int(keys.searchsorted(keys[at] - low_half(keys[at])))
+def _of_whole_nodes(keys: Rows, span: slice) -> Rows:
+    """The keys in a slice whose ends have been moved back to where a node's keys start."""
+
+    def start_of_node(at: int) -> int:
+        # Without its low half, a key is the least that its node can have.
+        return at if at == len(keys) else int(keys.searchsorted(keys[at] - low_half(keys[at])))
+
+    return keys[start_of_node(span.start) : start_of_node(span.stop)]
 
 
 def _running_sums(values: Rows, starts: Rows) -> Rows:
@@ -217,8 +237,8 @@ def _top_nodes(dendrogram: Dendrogram, enclosing: Rows) -> Rows:
     """By cluster, from the root down: its highest node, a large part with a large sibling."""
     root = len(enclosing) - 1
     parts = (enclosing[:root] == np.arange(root)).nonzero()[0]
-    wholes = enclosing[dendrogram.parent[parts]]
-    has_large_sibling = np.bincount(wholes)[wholes] > 1
+    split_from = enclosing[dendrogram.parent[parts]]
+    has_large_sibling = np.bincount(split_from)[split_from] > 1
     return np.append(root, parts[has_large_sibling][::-1])
 
 

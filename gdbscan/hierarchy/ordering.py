@@ -104,9 +104,9 @@ def cluster_order(
             positions = positions[n_filled:]
             yield None  # This lets the run show progress and hear Ctrl-C.
 
-    if graph.diameter < np.inf:
+    if graph.all_joined_at < np.inf:
         # No edge is stored at the metric's largest distance. Row 0 reaches every row at that level.
-        _update_seeds(np.arange(len(core)), np.full(len(core), graph.diameter), 0, seeds, heap)
+        _update_seeds(np.arange(len(core)), np.full(len(core), graph.all_joined_at), 0, seeds, heap)
     # The run hands the positions to `fill` in ascending batches.
     for _ in graph.run.stream(fill, np.arange(n), threads=False):
         pass

@@ -33,7 +33,7 @@ LARGEST_LISTED = Tunable(128)
 
 def balls_and_mask(recipe: Recipe) -> tuple[Balls, Neighborhoods | None]:
     """A call's balls of radius `max_eps`, and its mask, or None if it has no `where` or `by`."""
-    balls, *restrictions = recipe.operands()
+    balls, *restrictions = recipe.bound_formulas()
     assert isinstance(balls, Balls)
     return balls, both(restrictions) if restrictions else None
 
@@ -60,7 +60,7 @@ def core_distances(bound: Bound, run: Run) -> Floats:
     """Each row's core distance."""
     core = np.empty(bound.data.n)
     for rows, graph in parts(bound, run):
-        core[rows] = graph.core_distances()
+        core[rows] = graph.core_distances_by_row()
     return core
 
 

@@ -24,7 +24,7 @@ from gdbscan.hierarchy.stabilities import Stabilities
 from gdbscan.indexes.core_distances import weighted_radii
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.predicates import Neighborhoods
-from gdbscan.results.predictor import EQUAL, Picks, Placement, Predictor
+from gdbscan.results.predictor import EQUAL, Placement, Predictor
 from gdbscan.results.recipe import Recipe
 from gdbscan.runtime.run import Run
 
@@ -80,20 +80,25 @@ class AttachingPredictor(Predictor):
         labels = super().labels_at(placement)
         return np.where(placement.levels <= self._limits[labels], labels, NOISE)
 
-    def _pick(self, pairs: Pairs, near: Neighborhoods, rule: Border, labels: Rows) -> Picks:
-        """Pick one of the members `q` near each new object `p`. The border `rule` breaks ties."""
+    def _pick(
+        self, pairs: Pairs, near: Neighborhoods, rule: Border, labels: Rows
+    ) -> tuple[Pairs, Rows]:
+        """Pick one of the members `q` near each new object `p`. The border `rule` breaks ties.
+
+        It returns those pairs, with their levels as `distance`, and the objects that equal rows of
+        several clusters. The base class looks the latter up among the fitted rows by their values.
+        """
         if pairs.distance is None:  # A combination of predicates may list pairs without them.
             pairs = pairs._replace(distance=near.distances(pairs.p, pairs.q))
-        lowest, levels = self._least_reachability(pairs.nearest(self._nearest_needed))
+        tied, levels = self._least_reachability(pairs.nearest(self._nearest_needed))
 
-        # An object that equals rows of several clusters may be any one of them, so it is marked as
-        # doubtful. The base class then looks it up among the fitted rows by its value.
-        equal = lowest.where(levels == EQUAL)
+        equal = tied.where(levels == EQUAL)
         is_other_cluster = (np.diff(equal.p) == 0) & (np.diff(labels[equal.q]) != 0)
         doubtful = equal.p[1:][is_other_cluster]
 
-        p, q, _ = rule.best(lowest, labels)
-        return Picks(Pairs(p, q, levels[lowest.p.searchsorted(p)]), doubtful)
+        p, q, _ = rule.best(tied, labels)  # This keeps one pair for each object.
+        first_tied = tied.p.searchsorted(p)  # All pairs of an object have the level of its first.
+        return Pairs(p, q, levels[first_tied]), doubtful
 
     def _least_reachability(self, lists: Pairs) -> tuple[Pairs, Floats]:
         """For each new object `p`, the members `q` of least mutual reachability, and that level.
@@ -122,16 +127,20 @@ class AttachingPredictor(Predictor):
     def _cores_of_members(self) -> CoreRule:
         """The rule over `_members`, each of which carries the weight of its duplicates."""
         core_distances, weights, min_samples = self._cores
-        totals = np.bincount(self._duplicates.sets, weights).astype(float)
+        member_of_row = self._duplicates.sets  # Every row has one, since all rows are searched.
+        totals = np.bincount(member_of_row, weights).astype(float)
         return CoreRule(core_distances[self._members], totals, min_samples)
 
     @functools.cached_property
     def _nearest_needed(self) -> int:
         """How many of the nearest members are sought, to find a new object's core distance."""
         _, weights, min_samples = self._cores
-        # With large weights, `min_samples` may be far more than the number of rows needed.
-        most = len(weights) if weights.max(initial=1) <= 1 else _MOST_WEIGHED
-        return max(1, math.ceil(min(min_samples - 1, most)))
+        sought = min_samples - 1  # The object itself adds 1.
+        if weights.max(initial=1) > 1:  # `min_samples` may then be a huge total of a few rows.
+            sought = min(sought, _MOST_WEIGHED)
+        else:
+            sought = min(sought, len(weights))
+        return max(1, math.ceil(sought))
 
 
 class SelectionPredictor(AttachingPredictor):
@@ -151,9 +160,11 @@ class SelectionPredictor(AttachingPredictor):
     ) -> None:
         tree = stabilities.tree
         birth = tree.birth_level[selected]
-        # For a cluster that is born at infinity, the limit is the highest exit of a member.
+        just_below_birth = np.nextafter(birth, 0)  # At its birth level it is part of its parent.
+        # The root is born at infinity, and so is a component that no edge joins to the others.
+        # There the limit is the highest level at which one of its rows falls out.
         highest_exit = _highest_finite(tree.exit_level, labels, len(selected))
-        limits = np.where(birth < np.inf, np.nextafter(birth, 0), highest_exit)
+        limits = np.where(birth < np.inf, just_below_birth, highest_exit)
         super().__init__(recipe, labels, cores, limits, places_noise)
         self._stabilities = stabilities
         self._selected = np.append(selected, NOISE)  # The label of noise, -1, picks the last.
@@ -203,7 +214,7 @@ def cut_predictor(recipe: Recipe, labels: Rows, core_distances: Floats, eps: flo
 
 def _highest_finite(levels: Floats, labels: Rows, n_clusters: int) -> Floats:
     """By label: the highest of its finite levels, or 0."""
-    counts = (labels != NOISE) & (levels < np.inf)
+    is_counted = (labels != NOISE) & (levels < np.inf)
     highest = np.zeros(n_clusters)
-    np.maximum.at(highest, labels[counts], levels[counts])
+    np.maximum.at(highest, labels[is_counted], levels[is_counted])
     return highest

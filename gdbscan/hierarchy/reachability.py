@@ -40,17 +40,17 @@ class ReachabilityGraph:
     ----------
     duplicates : Duplicates
         The rows that each vertex stands for.
-    cores : Cores
+    vertex_cores : Cores
         The core predicate over the vertices.
     may_have_cores : bool
         False if there are no rows, or all together weigh too little. `searches` is then not set.
     searches : ExpandingSearch
         The searches among the vertices. Its `need` has the largest radius `eps`, and the number `k`
         of neighbours to ask for at first. Its `widest` is the search at that radius.
-    diameter : float
-        The largest distance that the metric can give, such as 1 for Jaccard's, if all rows are
-        cores of one cluster at that radius. Otherwise it is infinite. Very many pairs are exactly
-        that far apart, so searches stop just short of it.
+    all_joined_at : float
+        Usually infinite. But a metric may have a largest distance, such as 1 for Jaccard's, at
+        which all rows are cores of one cluster. Then it is that distance. Very many pairs are just
+        that far apart, so the searches stop short of it, and what they leave open is set to it.
     ball_sizes : ndarray of int
         By vertex: the number of rows within its core distance, once that is known. It stays 0 if
         the predicate is a sum of weights.
@@ -67,29 +67,27 @@ class ReachabilityGraph:
                 + "."
             )
         self.run = run
-        space = balls.space
         collapsed = collapse(balls, cores)  # This is None if duplicates are too few to matter.
-        self.duplicates, self.cores = collapsed or (Duplicates.none(balls.n), cores)
-        if collapsed:
-            space = space.take(self.duplicates.firsts)
-        self.ball_sizes = np.zeros(space.n, np.intp)
+        self.duplicates, self.vertex_cores = collapsed or (Duplicates.none(balls.n), cores)
+        vertices = balls.space.take(self.duplicates.firsts) if collapsed else balls.space
+        self.ball_sizes = np.zeros(vertices.n, np.intp)
 
         is_out_of_reach = isinstance(cores, Additive) and cores.is_out_of_reach
-        self.may_have_cores = space.n > 0 and not is_out_of_reach
-        self.diameter = math.inf
+        self.may_have_cores = vertices.n > 0 and not is_out_of_reach
+        self.all_joined_at = math.inf
         if not self.may_have_cores:
             return
         eps = balls.eps
-        if space.diameter <= min(eps, LARGEST) and _total_weight_suffices(cores, balls.n):
-            self.diameter = space.diameter
-            eps = math.nextafter(self.diameter, 0)
-        need = Need(eps, first_guess(self.cores, space.n))
-        self.searches = memoized_searches(space, need, balls.index, run)
+        if vertices.diameter <= min(eps, LARGEST) and _total_weight_suffices(cores, balls.n):
+            self.all_joined_at = vertices.diameter
+            eps = math.nextafter(vertices.diameter, 0)
+        need = Need(eps, first_guess(self.vertex_cores, vertices.n))
+        self.searches = memoized_searches(vertices, need, balls.index, run)
 
-    def core_distances(self) -> Floats:
+    def core_distances_by_row(self) -> Floats:
         """The core distance of every row, duplicates included, for a caller with no forest."""
         core, _ = self._search_core_balls(None)
-        return np.minimum(core, self.diameter)[self.duplicates.sets]
+        return np.minimum(core, self.all_joined_at)[self.duplicates.sets]
 
     def spanning_forest(
         self, on_balls: OnPairs | None = None, on_long_edges: OnPairs | None = None
@@ -100,7 +98,7 @@ class ReachabilityGraph:
         ----------
         on_balls : callable, optional
             It is shown each vertex's core ball with plain distances, whole and once, except for the
-            centre and for vertices at the `diameter`. OPTICS and sweeps pass it.
+            centre and for vertices at `all_joined_at`. OPTICS and sweeps pass it.
         on_long_edges : callable, optional
             It is shown at least every edge that is longer than both its core distances and lies in
             any minimum forest. OPTICS passes it.
@@ -114,14 +112,13 @@ class ReachabilityGraph:
             forest = None if on_long_edges else self._forest_of_index(core)
             if forest is None:
                 builder = ForestBuilder(self.searches, core, on_long_edges)
-                forest = builder.build(seeds, self.diameter)
+                forest = builder.build(seeds, self.all_joined_at)
             if self.searches.space.opaque:
                 # An opaque space has the user's own distances. `confirm` tests that they are the
                 # same both ways, here on the forest's edges that lie outside the core balls.
                 long_edges = longer_than_cores(forest, core)
                 self.searches.space.confirm(long_edges, long_edges.longest)
-        # The searches stop short of a finite diameter, at which every row is a core.
-        return np.minimum(core, self.diameter), forest
+        return np.minimum(core, self.all_joined_at), forest
 
     def with_duplicates(self, core: Floats, forest: Pairs) -> tuple[Floats, Pairs]:
         """From vertices to rows. A duplicate joins its first row at their core distance."""
@@ -138,7 +135,7 @@ class ReachabilityGraph:
         """The sorted forest, if the index finds a whole one by itself."""
         searches = self.searches
         # Only an index that narrows its own radii as it searches (`shrinks`) is asked.
-        if self.diameter < math.inf or not searches.shrinks:
+        if self.all_joined_at < math.inf or not searches.shrinks:
             return None
         forest = searches.widest.minimum_forest(core, searches.need.eps, self.run)
         return None if forest is None else sorted_by_weight([forest], self.run)
@@ -150,8 +147,16 @@ class ReachabilityGraph:
         """
         if not self.may_have_cores:
             return np.full(len(self.duplicates.firsts), np.inf), []
-        is_additive = isinstance(self.cores, Additive)
-        rows_by_vertex = None if is_additive else np.bincount(self.duplicates.sets)
+        with self.run.step("cores"):
+            core = None if on_balls else self._core_distances_of_index()
+            return self._list_core_balls(on_balls) if core is None else (core, [])
+
+    def _list_core_balls(self, on_balls: OnPairs | None) -> tuple[Floats, list[Pairs]]:
+        """`_search_core_balls` for any index and predicate. It also fills in `ball_sizes`."""
+        cores = self.vertex_cores
+        is_shown = bool(on_balls)
+        counts_rows = not isinstance(cores, Additive)
+        rows_by_vertex = np.bincount(self.duplicates.sets) if counts_rows else None
         seeds: list[Pairs] = []
 
         def visit(balls: Pairs) -> None:
@@ -162,22 +167,17 @@ class ReachabilityGraph:
             if on_balls:
                 on_balls(others)
 
-        with self.run.step("cores"):
-            core = None if on_balls else self._core_distances_of_index()
-            if core is None:
-                # Ties are the rows at the very edge of a ball. A sum of weights needs none.
-                ties = bool(on_balls) or not is_additive
-                core = core_distances(
-                    self.searches, self.cores, visit, ties, every_ball=bool(on_balls)
-                )
+        # A ball that is shown or counted must be whole, with all the rows that tie at its edge.
+        # `every_ball` also lists the balls of the vertices that can never be cores.
+        ties = is_shown or counts_rows
+        core = core_distances(self.searches, cores, visit, ties=ties, every_ball=is_shown)
         return core, seeds
 
     def _core_distances_of_index(self) -> Floats | None:
         """The core distances, if each is just the k-th distance and the index has a shortcut."""
         eps, k = self.searches.need
-        if not counts_to(self.cores, k):
-            return None
-        return self.searches.widest.kth_distances(k, eps, self.run)
+        is_kth_distance = counts_to(self.vertex_cores, k)
+        return self.searches.widest.kth_distances(k, eps, self.run) if is_kth_distance else None
 
 
 def _seeds_among(pairs: Pairs, n_balls: int) -> Pairs:
@@ -190,5 +190,5 @@ def _seeds_among(pairs: Pairs, n_balls: int) -> Pairs:
 def _total_weight_suffices(cores: Cores, n: int) -> bool:
     """Whether the predicate is a sum of weights, which all n rows together reach."""
     rows = np.arange(n)
-    ball_of_all = Block(rows[:1], np.array([0, n]), rows)
+    ball_of_all = Block(rows=rows[:1], indptr=np.array([0, n]), neighbors=rows)
     return isinstance(cores, Additive) and bool(cores.test(ball_of_all)[0])

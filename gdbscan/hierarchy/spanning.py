@@ -7,8 +7,13 @@ stored. `ForestBuilder.build` merges the components of a `PartialForest` in thre
    the *seeds*: pairs that the search for the core distances has already found.
 2. While a small radius is much cheaper to search than a large one, all pairs within a growing
    radius go through Kruskal's algorithm (1956).
-3. `_finish` finds the rest, mostly by Borůvka's algorithm (1926), in which every component searches
-   for its minimum outgoing edge.
+3. `_finish` finds the rest at the largest radius. In Borůvka's algorithm (1926), every component
+   searches for its minimum outgoing edge. The route is the first that fits:
+
+   - the index offers a *skeleton*, a short list of pairs that holds the forest: Kruskal's on those;
+   - the index can find minimum outgoing edges by itself: Borůvka's with the index;
+   - listing whole balls pays: Kruskal's on all pairs within the radius;
+   - otherwise: Borůvka's with a scan of all rows.
 
 Both *pairs* and *edges* are `Pairs`. The `distance` of a pair, as a search lists it, is the plain
 distance or None. That of an edge is its weight, and `reachability` turns pairs into edges.
@@ -70,23 +75,21 @@ class ForestBuilder:
         # By row: no edge from it to another component weighs less. Infinity means it has none.
         self._lower_bounds = core.copy()
 
-    def build(self, seeds: list[Pairs], diameter: float) -> Pairs:
+    def build(self, seeds: list[Pairs], all_joined_at: float) -> Pairs:
         """The forest's edges, in order of weight.
 
-        `seeds` are blocks of some pairs within the core distance of `p`. If `diameter` is finite,
-        the components that the searches leave apart are joined at that weight.
+        `seeds` are blocks of some pairs within the core distance of `p`. If `all_joined_at` is
+        finite, the components that the searches leave apart are joined at that weight.
         """
         searches = self._searches
         eps = searches.need.eps
         self._join_denser_neighbors(seeds)
 
-        # Listing whole balls is best, unless the index narrows its radii, or the balls are so large
-        # (`is_dense`) that a scan of all pairs is as cheap.
-        lists_balls = not (searches.shrinks or (searches.space.tiles and searches.is_dense))
+        lists_balls = self._listing_balls_pays()
         radius = -np.inf
         while radius < eps and len(rows := self._searching_rows()):
-            # `step` picks the next radius, and a search for it. The radius stays below eps only
-            # while a small radius is much cheaper to search than a large one.
+            # `step` probes a sample of the rows for the radii at which they find an edge. It takes
+            # the least of those that seems to save time, or else eps, which ends stage 2.
             search, radius = searches.step(rows, radius, self._minimum_outgoing_weight, lists_balls)
             if radius < eps:
                 self._kruskal(self._list_pairs(search, radius), radius)
@@ -94,26 +97,30 @@ class ForestBuilder:
                 self._finish(search, seeds, lists_balls)
             del search  # Free its memory before the next is built.
 
-        if diameter < np.inf:
+        if all_joined_at < np.inf:
             # The searches stopped short of the metric's largest distance, so all components that
             # are still apart lie at just that distance. Row 0 joins them.
             one_of_each = np.unique(self._forest.component, return_index=True)[1]
-            self._forest.add(Pairs.around(0, one_of_each, np.full(len(one_of_each), diameter)))
+            weights = np.full(len(one_of_each), all_joined_at)
+            self._forest.add(Pairs.around(0, one_of_each, weights))
         return self._forest.sorted_edges(searches.run)
 
     # The choice of a route.
+
+    def _listing_balls_pays(self) -> bool:
+        """It does, unless the index shrinks, or the balls are so large that a scan is as cheap."""
+        searches = self._searches
+        return not (searches.shrinks or (searches.space.tiles and searches.is_dense))
 
     def _finish(self, search: Search, seeds: list[Pairs], lists_balls: bool) -> None:
         """Find the remaining edges at the largest radius, by the first route that fits."""
         searches = self._searches
         eps = searches.need.eps
         needs_ties = self._on_long_edges is not None
-        # A skeleton is a short list of pairs that is known to hold the forest. A search over the
-        # nodes of a graph can offer one.
         skeleton = search.skeleton(self._core, eps, needs_ties, searches.run)
         if skeleton is not None:
             self._kruskal(skeleton, eps)
-        elif search.finds_minimum_edges:  # The index can answer Borůvka's query by itself.
+        elif search.finds_minimum_edges:
             self._boruvka(search, seeds)
         elif lists_balls:
             self._kruskal(self._list_pairs(search, eps), eps)
@@ -169,8 +176,12 @@ class ForestBuilder:
         threads = search.threads and search.space.threads
         rows = self._searching_rows()
         rows = rows[self._core[rows] <= radius]
-        # Whole balls meet some pairs twice, but only these rows need to search.
-        if not len(rows) or (2 * len(rows) < self._n and search.space.tiles):
+        if not len(rows):
+            return iter(())
+        # Whole balls include the pairs inside a component, and meet some pairs twice. They are
+        # taken only if few rows search, and tiles make measuring cheap.
+        are_few = 2 * len(rows) < self._n
+        if are_few and search.space.tiles:
             return run.stream(lambda some: search.within(some, radius), rows, threads)
         # Otherwise each pair is listed once, and the search may skip the pairs inside a component.
         # Rows that are no cores at this radius have no edges, so they pass for part of the largest.
@@ -234,6 +245,7 @@ class ForestBuilder:
     ) -> None:
         """Offer to `lightest` the edges from these rows that may beat those that it has."""
         component = self._forest.component
+        # By component: how far to search. The largest, whose -inf becomes 0, has none of `rows`.
         bounds = np.clip(lightest.weights, 0, self._searches.need.eps)
         # Shown a `Forest`, the index returns all edges that tie. For an `AnyForest` one will do.
         kind = Forest if self._on_long_edges else AnyForest

@@ -2,12 +2,12 @@
 
 What "nearest" means depends on the call's neighbourhood, and `_by_recipe` picks one of four rules:
 
-- Under a metric, it is the nearest clustered row at any distance (`_in_space`). Any other operands
-  of an `&` still hold, and act as *filters*.
+- Under a relation with no metric, the clusters grow in layers of neighbours (`_along_relation`).
+- In a graph whose edges have no lengths, as for SCAN, they grow in breadth-first layers, and a node
+  joins the one that it is most similar to (`_along_edges`). A similarity is 1 less the distance.
 - In a graph whose edges have lengths, it is the end of the shortest path (`_along_paths`).
-- In a graph under a similarity, as for SCAN, the clusters grow outwards in breadth-first layers,
-  and a node joins the one that it is most similar to (`_along_edges`).
-- Under a relation with no metric, they grow in layers of neighbours (`_along_relation`).
+- Under any other metric, it is the nearest clustered row at any distance (`_in_space`). Any other
+  operands of an `&` still hold, and act as *filters*.
 
 A *member* is a row that is in a cluster. Throughout, `order` lists all rows sorted by value. A
 *recipe* is the record of the clustering call, and its `parts` are the operands, bound to the data.
@@ -61,7 +61,7 @@ def filled_labels(source: Recipe | Neighborhoods, data: Data, labels: Rows, run:
     if not isinstance(source, Recipe):
         assert source.space is not None
         order = np.argsort(source.rank(np.arange(data.n)))
-        return _in_space(source.space, source, False, labels, order, run)
+        return _in_space(source.space, source, labels, order, run, has_filters=False)
     labels = _by_recipe(source, labels, run)
     if source.constraints is not None:
         _check_constraints(*source.constraints, labels, data)
@@ -99,28 +99,25 @@ def _by_recipe(recipe: Recipe, labels: Rows, run: Run) -> Rows:
     widened = list(parts)
     widened[position] = Balls(space, math.inf, "auto", run)
     near = recipe.neighborhoods(widened)
-    # `view` is None unless the rows are a graph's nodes. Its edges have lengths if the distance is
-    # that of the shortest path. Such a graph with further operands is treated as any other metric.
-    view = space.view(GraphView)
-    if view is not None and view.lengths is None:
-        edges = Graph(view.indptr, view.heads).edges(np.flatnonzero(labels == NOISE))
-        if len(parts) > 1:
-            edges = (block.where(near.test(block.q, block.p)) for block in edges)
-        return _along_edges(Pairs.concatenate(edges), space, labels, order, run)
-    if view is not None and len(parts) == 1:
-        return _along_paths(view, labels, order)
+    graph = space.view(GraphView)  # This is None unless the rows are a graph's nodes.
+    is_only_operand = len(parts) == 1
+    if graph is not None and graph.lengths is None:
+        return _along_edges(graph, space, None if is_only_operand else near, labels, order, run)
+    if graph is not None and is_only_operand:
+        return _along_paths(graph, labels, order)
     # The groups of `by` are no filter, since `_in_space` searches each group separately.
     has_filters = sum(not isinstance(part, Grouped) for part in parts) > 1
-    return _in_space(space, near, has_filters, labels, order, run)
+    return _in_space(space, near, labels, order, run, has_filters)
 
 
 def _space_of(recipe: Recipe, position: int, run: Run) -> Space | None:
     """The space in which the operand with this position measures, if there is one."""
     part = recipe.parts[position]
     if not part.has_distances:
-        # `Adjacent` alone counts edges. Among other operands, it only says which rows are related.
-        counts_edges = len(recipe.parts) == 1 and part.space and part.space.view(GraphView)
-        return part.space if counts_edges else None
+        # The predicate `Adjacent` relates the ends of each edge, and has no distances. If it is the
+        # only operand, its graph still serves as the space.
+        is_bare_graph = len(recipe.parts) == 1 and part.space and part.space.view(GraphView)
+        return part.space if is_bare_graph else None
     predicate, data = recipe.fitted_inputs()[position]
     space = unchecked(part).space
     # A relation such as SNN's keeps no space, so its metric is bound again.
@@ -161,7 +158,7 @@ class _NearestSoFar:
 
 
 def _in_space(
-    space: Space, near: Neighborhoods, has_filters: bool, labels: Rows, order: Rows, run: Run
+    space: Space, near: Neighborhoods, labels: Rows, order: Rows, run: Run, has_filters: bool
 ) -> Rows:
     """Each noise row joins the nearest member that `near` relates to it.
 
@@ -188,10 +185,12 @@ def _in_space(
             nearest.offer(pairs.p, pairs.q, np.asarray(pairs.distance))
 
     # The noise that is left is measured against every member that it is related to.
-    is_settled = nearest.has_choice(noise) if has_filters else is_large[group[noise]]
-    left = noise[~is_settled]
-    rows = np.sort(np.append(left, members[np.isin(group[members], group[left])]))
-    for p, q, _ in _related_members(near, rows, is_noise[rows], run):
+    in_small_group = ~is_large[group[noise]]
+    was_rejected = has_filters & ~nearest.has_choice(noise)
+    left = noise[in_small_group | was_rejected]
+    members_of_their_groups = members[np.isin(group[members], group[left])]
+    compared = np.sort(np.append(left, members_of_their_groups))
+    for p, q, _ in _related_members(near, compared, is_noise[compared], run):
         nearest.offer(p, q, space.distances(p, q))
 
     labels = labels.copy()
@@ -286,12 +285,23 @@ def _along_paths(view: GraphView, labels: Rows, order: Rows) -> Rows:
     return labels
 
 
-def _along_edges(edges: Pairs, space: Space, labels: Rows, order: Rows, run: Run) -> Rows:
+def _along_edges(
+    view: GraphView,
+    space: Space,
+    allowed: Neighborhoods | None,
+    labels: Rows,
+    order: Rows,
+    run: Run,
+) -> Rows:
     """Layer by layer, each noise node joins the cluster with which it has the most similarity.
 
-    That is the sum over its edges to the layer before. `edges` lead from each noise node `p`.
+    That is the sum over its edges to the layer before. If `allowed` is given, only its pairs count.
     """
     n = len(labels)
+    blocks = Graph(view.indptr, view.heads).edges(np.flatnonzero(labels == NOISE))
+    if allowed is not None:
+        blocks = (block.where(allowed.test(block.q, block.p)) for block in blocks)
+    edges = Pairs.concatenate(blocks)  # They lead from each noise node `p`.
     outwards = Graph.of(n, edges.flipped().where(np.argsort(edges.q)))
     layers = _distances_from(outwards, np.flatnonzero(labels != NOISE))  # In edges from a member.
     edges = edges.where(layers[edges.q] < layers[edges.p])

@@ -2,14 +2,14 @@
 
 The objects that were clustered are the *fitted* rows, and the `Recipe` is the record of that call.
 Its `parts` are the call's `predicates`, bound to those rows. The fitted rows that a new object may
-join, usually the cores, are the *members*. The steps are:
+join, usually the cores, are the *members*. `Predictor.place` takes these steps:
 
 1. The new objects' columns are put in the order of the fitted ones.
-2. An `Extender` applies the call's neighbourhood to the members followed by the new objects. That
-   relation is always called `near`, and `_members` leads from its first rows back to fitted rows.
-3. The call's border rule picks one member for each new object, which takes that member's label.
-4. Where that might not give a fitted object its own label back, the new object is *doubtful*, and
-   is looked up among the fitted ones by its value.
+2. The call's neighbourhood is applied to the members followed by the new objects. That relation is
+   always called `near`. An `Extender` builds it or, for the nodes of a graph, `_place_nodes` does.
+3. `_search` lets the call's border rule pick a member for each new object, which takes its label.
+4. A fitted object that is passed again must get its own label back. Where the search cannot promise
+   that, the object is *doubtful*, and `_look_up` finds it among the fitted ones by its value.
 
 HDBSCAN and OPTICS pick the member in another way. All of that is in `hierarchy.predictor`.
 """
@@ -39,7 +39,7 @@ from gdbscan.predicates.grouped import Grouped
 from gdbscan.predicates.neighborhood import Extend, Fitted, Neighborhood
 from gdbscan.predicates.one_way import reverse
 from gdbscan.predicates.precomputed import is_matrix, is_same_matrix
-from gdbscan.predicates.same import Given, Grouping, ValueGroups
+from gdbscan.predicates.same import Given, Grouping, Same, ValueGroups
 from gdbscan.protocols.predicates import Neighborhoods
 from gdbscan.results.base import without_cached
 from gdbscan.results.recipe import Recipe
@@ -50,6 +50,9 @@ EQUAL = -1.0
 """The level at which an object joins a fitted row that it equals. It comes before all others."""
 
 _NO_ROW = -1
+
+Inputs = list[tuple[Neighborhood, Data]]
+"""Each predicate of a recipe, with what it sees of the new objects."""
 
 
 class Placement(NamedTuple):
@@ -70,12 +73,23 @@ class Placement(NamedTuple):
         return cls(rows, np.where(rows == _NO_ROW, np.inf, EQUAL))
 
 
-class Picks(NamedTuple):
-    """What a predictor makes of the members near some new objects. The rows are those of `near`."""
+class _BorderNeeds(NamedTuple):
+    """All that the search must know of the call's border rule. `border_rule` builds it."""
 
-    chosen: Pairs
-    """New objects `p`, each with the member `q` that it joins, and its level as `distance`."""
-    doubtful: Rows
+    only_nearest: bool
+    """Whether the nearest member decides. Otherwise the rule is shown all members in reach."""
+    only_equal: bool
+    """Whether an object may join only a member that it equals. "noise" (DBSCAN*) has no borders."""
+    objects: bool
+    """Whether it is a user's function, which is shown the objects themselves, duplicates too."""
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "_BorderNeeds":
+        return cls(
+            only_nearest=recipe.border in ("nearest", "noise") and recipe.priority is None,
+            only_equal=recipe.border == "noise",
+            objects=callable(recipe.border),
+        )
 
 
 class Predictor:
@@ -100,6 +114,7 @@ class Predictor:
         self._all_members = np.flatnonzero(is_member)
         self._eps = eps
         self._looks_up_all = looks_up_all
+        self._rule_needs = _BorderNeeds.of(recipe)
 
     def __call__(self, objects: Any, by: Any, run: Run) -> Rows:
         """The label of each new object. `by` has their groups, if the call was given a list."""
@@ -139,52 +154,72 @@ class Predictor:
 
         placement, is_doubtful = self._search(extender(inputs, run), new, run)
         if is_doubtful.any():
-            groups = [part.values_of(data) for part, data in inputs if isinstance(part, Grouping)]
-            identities = _identities(new, groups)
-            for row in np.flatnonzero(is_doubtful).tolist():
-                if identities[row] in self._row_of_identity:
-                    placement.rows[row] = self._row_of_identity[identities[row]]
-                    placement.levels[row] = EQUAL
+            doubtful = np.flatnonzero(is_doubtful)
+            fitted_rows = self._look_up(doubtful, new, inputs)
+            is_fitted = fitted_rows != _NO_ROW
+            placement.rows[doubtful[is_fitted]] = fitted_rows[is_fitted]
+            placement.levels[doubtful[is_fitted]] = EQUAL
         return placement
 
-    # The search. Its rows are the members, and then the new objects.
+    # The search. Row i of `near` is the fitted row `_members[i]`, and the new objects follow those.
 
     def _search(self, near: Neighborhoods, new: Data, run: Run) -> tuple[Placement, Mask]:
-        """Place the new objects, the last rows of `near`, and mark those that are doubtful."""
+        """The placement of the new objects, and whether each is doubtful."""
         n_members = len(self._members)
-        new_rows = np.arange(n_members, near.n)
-        labels = np.append(self._labels[self._members], np.full(new.n, NOISE))
+        labels_in_near = np.append(self._labels[self._members], np.full(new.n, NOISE))
         rule = self._border_rule(near, new)
-        duplicates = Duplicates.of(self._first_duplicates(near, new_rows))
-        distinct = new_rows[duplicates.firsts]
+        # Of new objects that are duplicates, only the first searches.
+        duplicates = Duplicates.of(self._first_duplicates(near, np.arange(n_members, near.n)))
 
-        rows, levels = Placement.nowhere(near.n)
-        is_doubtful = np.full(near.n, self._may_miss_fitted_objects(near))
-        for pairs in _members_near(near, distinct, n_members, run):
+        fitted_rows, levels = Placement.nowhere(new.n)
+        is_doubtful = np.full(new.n, self._doubts_all(near))
+        for pairs in _members_near(near, n_members + duplicates.firsts, n_members, run):
             if pairs.size:
-                chosen, doubtful = self._pick(pairs, near, rule, labels)
-                rows[chosen.p] = self._members[chosen.q]
-                levels[chosen.p] = chosen.distance
-                is_doubtful[doubtful] = True
-        asked = distinct[duplicates.sets]  # For each new object, the row that stood for it.
-        return Placement(rows[asked], levels[asked]), is_doubtful[asked]
+                chosen, doubtful = self._pick(pairs, near, rule, labels_in_near)
+                fitted_rows[chosen.p - n_members] = self._members[chosen.q]
+                levels[chosen.p - n_members] = chosen.distance
+                is_doubtful[doubtful - n_members] = True
+        first = duplicates.firsts[duplicates.sets]  # By new object: the one that searched for it.
+        return Placement(fitted_rows[first], levels[first]), is_doubtful[first]
 
     def _first_duplicates(self, near: Neighborhoods, rows: Rows) -> Rows:
         """For each row, the position of the first that nothing can tell apart from it."""
-        may_collapse = len(rows) and not callable(self._recipe.border)  # A function sees each.
-        first = near.twins(rows) if may_collapse else None
+        first = near.twins(rows) if len(rows) and not self._rule_needs.objects else None
         return np.arange(len(rows)) if first is None else first
 
-    def _pick(self, pairs: Pairs, near: Neighborhoods, rule: Border, labels: Rows) -> Picks:
-        """Pick among the members `q` near each new object `p`."""
-        if self._recipe.border == "noise":  # Only a core's duplicate is then in its cluster.
+    def _pick(
+        self, pairs: Pairs, near: Neighborhoods, rule: Border, labels: Rows
+    ) -> tuple[Pairs, Rows]:
+        """Pick among the members `q` near each new object `p`. All rows are those of `near`.
+
+        It returns the chosen pairs, with their levels as `distance`, and the objects that this pick
+        leaves doubtful. Only a hierarchy has any of those.
+        """
+        if self._rule_needs.only_equal:
             is_equal = near.distances(pairs.p, pairs.q) == 0
             pairs = pairs.where(is_equal & near.has_distances)
         p, q, _ = rule.choose(pairs, labels)
-        return Picks(Pairs(p, q, np.zeros(len(p))), doubtful=np.empty(0, np.intp))
+        return Pairs(p, q, np.zeros(len(p))), np.empty(0, np.intp)
 
-    def _may_miss_fitted_objects(self, near: Neighborhoods) -> bool:
-        """Whether a fitted object that is passed again could get another label from the search."""
+    def _border_rule(self, near: Neighborhoods, new: Data) -> Border:
+        """The call's rule for picking among members, which here takes the rows of `near`."""
+        recipe = self._recipe
+        ranked = _Ranked(near, lambda rows: self._fitted_neighborhoods.rank(self._members[rows]))
+        if recipe.priority is not None:
+            return _FirstGrown(ranked, self._growth_order)
+        objects = new
+        if self._rule_needs.objects:
+            objects = Data(recipe.data.boxed[self._members].tolist() + new.objects)
+        # Several members may equal an object, so even then a rule must pick one.
+        option = "nearest" if self._rule_needs.only_equal else recipe.border
+        rule = border_rule(option, ranked, objects)
+        assert rule is not None
+        return rule
+
+    # The lookup of doubtful objects. An *identity* is a hashable of an object's value and groups.
+
+    def _doubts_all(self, near: Neighborhoods) -> bool:
+        """Whether any fitted object that is passed again could get another label by the search."""
         recipe = self._recipe
         if is_matrix(recipe.parts[0]):
             return False  # Rows of distances have no value by which to look them up.
@@ -192,22 +227,34 @@ class Predictor:
         # Such a relation may be a user's function, which may put an object far from itself, or
         # unequal objects at distance 0.
         knows_duplicates = near.twins(np.array([near.n - 1])) is not None
-        has_exceptions = recipe.border == "noise" or recipe.separates_neighbors
+        has_exceptions = self._rule_needs.only_equal or recipe.separates_neighbors
         return self._looks_up_all or has_exceptions or not knows_duplicates
 
-    def _border_rule(self, near: Neighborhoods, new: Data) -> Border:
-        """The call's rule for picking among members, which here takes the rows of `near`."""
-        border = self._recipe.border
-        objects = new
-        if callable(border):  # The user's function is shown objects, by their rows in `near`.
-            objects = Data(self._recipe.data.boxed[self._members].tolist() + new.objects)
-        ranked = _Ranked(near, lambda rows: self._fitted_neighborhoods.rank(self._members[rows]))
-        if self._recipe.priority is not None:
-            return _FirstGrown(ranked, self._growth_order)
-        # Under "noise", `_pick` keeps only equal members, and a rule must pick one of those.
-        rule = border_rule("nearest" if border == "noise" else border, ranked, objects)
-        assert rule is not None
-        return rule
+    def _look_up(self, rows: Rows, new: Data, inputs: Inputs) -> Rows:
+        """For these of the new objects, the fitted row of the same identity, or -1."""
+        groups = []
+        for position in self._fitted_groups:
+            predicate, seen = inputs[position]
+            assert isinstance(predicate, Grouping)
+            groups.append(predicate.values_of(seen))
+        identities = _identities(new, groups)
+        known = self._row_of_identity
+        return np.array([known.get(identities[row], _NO_ROW) for row in rows.tolist()], np.intp)
+
+    @functools.cached_property
+    def _row_of_identity(self) -> dict[Hashable, int]:
+        identities = _identities(self._recipe.data, list(self._fitted_groups.values()))
+        return {identity: row for row, identity in enumerate(identities)}
+
+    @property
+    def _fitted_groups(self) -> dict[int, Data]:
+        """By the position of each predicate that groups rows, as `by` does: each row's group."""
+        recipe = self._recipe
+        return {
+            position: part.values
+            for position, part in enumerate(recipe.parts)
+            if isinstance(recipe.predicates[position], Grouping) and isinstance(part, ValueGroups)
+        }
 
     # The nodes of a graph.
 
@@ -222,35 +269,32 @@ class Predictor:
         return any(predicate.follows_edges(recipe.keys) for predicate in recipe.predicates)
 
     def _place_nodes(self, nodes: Data, by: Any, run: Run) -> Placement:
-        """Fitted nodes keep their places. New ones need the graph in which they have edges.
-
-        No `Extender` is used here: the predicates are bound anew to that whole graph.
-        """
+        """Fitted nodes keep their places. New ones need the whole graph, with their edges in it."""
         fitted_rows = np.array([self._row_of(node) for node in nodes.objects], np.intp)
         placement = Placement.as_fitted(fitted_rows.copy())
-        new = np.flatnonzero(fitted_rows == _NO_ROW)
-        if not len(new):
+        new_nodes = np.flatnonzero(fitted_rows == _NO_ROW)
+        if not len(new_nodes):
             return placement
-        # There are new nodes, so the input must be a graph that also has every fitted node.
-        if not nodes.are_nodes or nodes.n - len(new) < len(self._labels):
+        old_nodes = np.flatnonzero(fitted_rows != _NO_ROW)
+        if not nodes.are_nodes or len(old_nodes) < len(self._labels):
             raise ValueError(
                 "predict takes nodes of the graph that was clustered, and "
-                + nodes.show(new[0])
+                + nodes.show(new_nodes[0])
                 + " is none. To place new nodes, pass that whole graph with them and their edges "
                 "added."
             )
+        # The predicates are bound anew to this graph, without the snapshots of the old one.
         recipe = dataclasses.replace(self._recipe, data=nodes, attributes={}, edges=[])
         _check_by(recipe, by)
         if by is not None:
             recipe.by = Given(nodes.column("by", by).values)
         if len(self._members):
-            # The new nodes sort first, and the fitted ones follow in their old order.
-            node_of_fitted_row = np.argsort(fitted_rows)[len(new) :]
+            node_of_fitted_row = old_nodes[np.argsort(fitted_rows[old_nodes])]
             members = node_of_fitted_row[self._members]
             # A node joins a member that has it as a neighbour, so a one-way relation is reversed.
-            near = Subset(reverse(recipe.neighborhoods(), run), np.append(members, new))
-            found, _ = self._search(near, Data(nodes.boxed[new].tolist()), run)
-            placement.rows[new], placement.levels[new] = found
+            near = Subset(reverse(recipe.neighborhoods(), run), np.append(members, new_nodes))
+            found, _ = self._search(near, Data(nodes.boxed[new_nodes].tolist()), run)
+            placement.rows[new_nodes], placement.levels[new_nodes] = found
         return placement
 
     def _row_of(self, node: Any) -> int:
@@ -283,8 +327,7 @@ class Predictor:
     @functools.cached_property
     def _nearest_needed(self) -> int:
         """How many of the nearest members decide a label. 0 means that the whole ball is needed."""
-        recipe = self._recipe
-        return 1 if recipe.border in ("nearest", "noise") and recipe.priority is None else 0
+        return 1 if self._rule_needs.only_nearest else 0
 
     @functools.cached_property
     def _growth_order(self) -> Rows:
@@ -297,17 +340,6 @@ class Predictor:
     @functools.cached_property
     def _extender(self) -> "Extender":
         return Extender(self._recipe, self._members, self._eps, self._nearest_needed)
-
-    @functools.cached_property
-    def _row_of_identity(self) -> dict[Hashable, int]:
-        """The row of each fitted object, by its value and its groups."""
-        recipe = self._recipe
-        groups = [
-            part.values
-            for predicate, part in zip(recipe.predicates, recipe.parts, strict=True)
-            if isinstance(predicate, Grouping) and isinstance(part, ValueGroups)
-        ]
-        return {identity: row for row, identity in enumerate(_identities(recipe.data, groups))}
 
 
 class Extender:
@@ -330,52 +362,56 @@ class Extender:
             fitted = Fitted(unchecked(part), data, members, operand_eps, operand_k, grouped)
             self._extenders.append(predicate.extender(fitted))
 
-    def __call__(self, inputs: list[tuple[Neighborhood, Data]], run: Run) -> Neighborhoods:
-        """The relation over the members and then the new objects. See `new_inputs`."""
+    def __call__(self, inputs: Inputs, run: Run) -> Neighborhoods:
+        """The relation over the members and then the new objects, from their `new_inputs`."""
         extenders = list(self._extenders)
-        by_now, _ = inputs[-1]
-        by_then = self._recipe.predicates[-1]
-        if isinstance(by_now, Given) and not isinstance(by_then, Given):
-            extenders[-1] = self._by_given_groups
+        last_predicate, _ = inputs[-1]
+        is_key_replaced = isinstance(self._recipe.by, Same) and isinstance(last_predicate, Given)
+        if is_key_replaced:
+            extenders[-1] = self._by_without_key
         parts = [extend(new, run) for extend, (_, new) in zip(extenders, inputs, strict=True)]
         return self._recipe.neighborhoods(parts)
 
     @functools.cached_property
-    def _by_given_groups(self) -> Extend:
-        """For a call whose `by` was a key, if the new objects' groups are given all the same."""
+    def _by_without_key(self) -> Extend:
+        """The `Extend` of the call's `by`, which takes the groups themselves and applies no key."""
         groups = self._recipe.parts[-1]
         assert isinstance(groups, ValueGroups)
         return Given(groups.values).extender(Fitted(groups, groups.values, self._members))
 
 
-def new_inputs(recipe: Recipe, new: Data, by: Any = None) -> list[tuple[Neighborhood, Data]]:
-    """Each of the recipe's predicates, with what it sees of new objects whose groups are `by`."""
+def new_inputs(recipe: Recipe, new: Data, by: Any = None) -> Inputs:
+    """The `Inputs` for new objects. `by` has their groups, if `predict` was told them.
+
+    A call groups its rows by a key (the predicate `Same`) or by a list with a group for each row
+    (`Given`). A list says nothing of new objects, so `by` must replace it. A key finds their groups
+    by itself, but `by` may replace that of the call's `by`, which is the last predicate.
+    """
     inputs = recipe.with_inputs(new, new.select(recipe.key))
     _check_by(recipe, by)
     if by is not None:
         groups = new.column("by", by)
-        # They replace the call's list of groups, or else its `by`, which is the last predicate.
-        listed = _listed_groups(recipe)
-        inputs[listed[0] if listed else -1] = Given(groups), groups
+        lists = _positions_of_lists(recipe)
+        replaced = lists[0] if lists else len(inputs) - 1
+        inputs[replaced] = Given(groups), groups
     return inputs
 
 
-def _listed_groups(recipe: Recipe) -> list[int]:
-    """The positions of the predicates that hold a list with a group for each fitted row."""
+def _positions_of_lists(recipe: Recipe) -> list[int]:
     return [i for i, predicate in enumerate(recipe.predicates) if isinstance(predicate, Given)]
 
 
 def _check_by(recipe: Recipe, by: Any) -> None:
     """Refuse groups for the new objects if they have no meaning, and ask for them if needed."""
-    listed = _listed_groups(recipe)
-    if len(listed) > 1:
+    lists = _positions_of_lists(recipe)
+    if len(lists) > 1:
         raise TypeError("predict cannot take two lists of groups. Cluster by one list of tuples.")
-    if by is None and listed:
+    if by is None and lists:
         remedy = errors.wording(
             "Pass those of the new objects as by=", "Predict in Python, or save with the command"
         )
         raise ValueError("The groups were given as a list. " + remedy + ".")
-    if by is not None and not listed and recipe.by is None:
+    if by is not None and not lists and recipe.by is None:
         raise ValueError(f"by={brief(by)} has no meaning: the objects were clustered with none.")
 
 
@@ -420,7 +456,7 @@ def _members_near(near: Neighborhoods, rows: Rows, n_members: int, run: Run) -> 
             yield pairs.where(pairs.q < n_members)
 
     near.prepare()
-    if isinstance(near, Grouped):  # In this order, a batch asks few groups.
+    if isinstance(near, Grouped):  # It searches group by group, so a batch should span few.
         rows = rows[np.argsort(near.first[rows], kind="stable")]
     return run.stream(search, rows, near.threads)
 
@@ -429,7 +465,7 @@ def _identities(data: Data, groups: list[Data]) -> list[Hashable]:
     """For each row, a key that is equal for equal objects in the same groups."""
     if not groups:
         return data.hashables()
-    return list(zip(*(part.hashables() for part in (data, *groups)), strict=True))
+    return list(zip(*(column.hashables() for column in (data, *groups)), strict=True))
 
 
 # Reading the new objects.

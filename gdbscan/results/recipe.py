@@ -5,7 +5,7 @@
 
 - A *formula* is a neighbourhood predicate, which may combine others with `&` and `|`. A call has up
   to three: the neighbourhood itself, `where` and `by`.
-- The *predicates* of a recipe are the leaves of those formulas, in one flat list.
+- The *predicates* of a recipe are the operands of all those `&` and `|`, in one flat list.
 - To *bind* a predicate is to apply it to the data, which gives a relation between row numbers.
   The *parts* are the bound predicates. Pickles and files leave them out, since binding the same
   data again gives the same relation.
@@ -13,6 +13,9 @@
 
 The user may change a graph after the call. So a recipe keeps a snapshot of what was read of it: the
 node attributes that keys name, and the edges that each predicate needs.
+
+To read the clustered objects, take `data` to count or show them, and `objects` to apply a key to
+them, since it has the snapshot. `fitted_inputs` gives what each predicate was bound to.
 """
 
 import copy
@@ -37,6 +40,7 @@ from gdbscan.predicates.neighborhood import (
     as_neighborhood,
     bind_checked,
     fold,
+    operands,
     snapshot,
 )
 from gdbscan.predicates.precomputed import is_matrix
@@ -109,9 +113,8 @@ class Recipe:
             constraints=constraints,
         )
         recipe.keys = keys
-        recipe.parts = [
-            recipe._bind(part, seen, run) for part, seen in recipe.with_inputs(data, keys)
-        ]
+        inputs = recipe.with_inputs(data, keys)
+        recipe.parts = [recipe._bind(predicate, seen, run) for predicate, seen in inputs]
         if data.graph is not None:
             own_keys = [predicate.own_key() for predicate in recipe.predicates]
             recipe.attributes = _read_attributes(data, [key, *own_keys])
@@ -123,8 +126,8 @@ class Recipe:
 
     @property
     def predicates(self) -> list[Neighborhood]:
-        """The leaves of the neighbourhood, then those of `where`, and then `by`."""
-        return _concatenated([_leaves(formula) for formula in self._formulas])
+        """The operands of the neighbourhood, then those of `where`, and then `by`."""
+        return [predicate for formula in self._formulas for predicate in operands(formula)]
 
     @property
     def separates_neighbors(self) -> bool:
@@ -140,7 +143,7 @@ class Recipe:
     def parts(self) -> list[Neighborhoods]:
         """Each of `predicates`, bound."""
         run = Run(self.n_jobs)
-        inputs = self.with_inputs(self.objects, self.keys)
+        inputs = self.fitted_inputs()
         edges = self.edges or [None] * len(inputs)
         return [
             self._bind(predicate, _with_graph(data, graph), run)
@@ -159,33 +162,37 @@ class Recipe:
 
     def with_inputs(self, data: Data, keys: Data) -> list[tuple[Neighborhood, Data]]:
         """Each of `predicates` with its input: the keys, or the objects for `where` and `by`."""
-        n_keyed = len(_leaves(self.neighborhood))
-        return [(part, keys if i < n_keyed else data) for i, part in enumerate(self.predicates)]
+        keyed = operands(self.neighborhood)
+        others = self.predicates[len(keyed) :]
+        return [(each, keys) for each in keyed] + [(each, data) for each in others]
 
     def fitted_inputs(self) -> list[tuple[Neighborhood, Data]]:
         """Each of `predicates` with its input from the clustered objects."""
         objects = self.objects
-        # Without a key, `keys` would read attributes from the user's own graph.
+        # Without a key, `bound` has set `keys` to `data`, whose graph the user may have changed.
         return self.with_inputs(objects, objects if self.key is None else self.keys)
 
     def compared(self) -> list[Data]:
-        """What each operand of the neighbourhood looks at in the objects."""
-        inputs = self.fitted_inputs()[: len(_leaves(self.neighborhood))]
-        selected = [data.select(p.own_key()) for p, data in inputs if not isinstance(p, Given)]
-        return selected or [inputs[0][1]]
+        """What each operand of the neighbourhood picks from the keys, by a key of its own.
 
-    def operands(self, parts: list[Neighborhoods] | None = None) -> list[Neighborhoods]:
+        A `Given` is a list of groups, and picks nothing. If all are such, the keys stand in.
+        """
+        _, keys = self.fitted_inputs()[0]
+        picking = [each for each in operands(self.neighborhood) if not isinstance(each, Given)]
+        return [keys.select(predicate.own_key()) for predicate in picking] or [keys]
+
+    def bound_formulas(self, parts: list[Neighborhoods] | None = None) -> list[Neighborhoods]:
         """One relation for each formula, built from `parts`, which default to the recipe's."""
         if parts is None:
             # Balls are copied, so that an index that is built on them does not stay in the recipe.
             parts = [copy.copy(part) if isinstance(part, Balls) else part for part in self.parts]
-        # `fold` visits the leaves in the order of `predicates`, so each takes the next part.
+        # `fold` visits the operands in the order of `predicates`, so each takes the next part.
         remaining = iter(parts)
         return [fold(each, lambda _: next(remaining), both, Either) for each in self._formulas]
 
     def neighborhoods(self, parts: list[Neighborhoods] | None = None) -> Neighborhoods:
-        """The whole relation: the intersection of `operands`."""
-        return both(self.operands(parts))
+        """The whole relation: the intersection of `bound_formulas`."""
+        return both(self.bound_formulas(parts))
 
     def rank_by_value(self, rows: Rows) -> Rows:
         """The rank of each of these ascending rows when sorted by value, and then by row.
@@ -208,14 +215,14 @@ class Recipe:
             # A row of precomputed distances is no value: it changes with the order of the input.
             if part.has_distances and not is_matrix(part):
                 values = data.select(predicate.own_key())
-                if is_sparse(values.values):
+                if is_sparse(values.values):  # `sort_keys` has none for sparse rows.
                     columns.append(part.rank(rows))
                 else:
                     columns += sort_keys(values.take(rows))
         return columns
 
     def marked_as_split(self) -> Self:
-        """A copy with `is_split` set. Unlike one by `copy.copy`, it keeps the bound parts."""
+        """A copy with `is_split` set. `copy.copy` would lose the parts, through `__getstate__`."""
         recipe = object.__new__(type(self))
         vars(recipe).update(vars(self), is_split=True)
         return recipe
@@ -261,7 +268,9 @@ def with_attributes(data: Data, attributes: dict[Any, list[Any]]) -> Data:
 
 def _read_attributes(data: Data, keys: list[Any]) -> dict[Any, list[Any]]:
     """Each node's value of every attribute that one of these keys names."""
-    names = _concatenated([list(key) if isinstance(key, list | tuple) else [key] for key in keys])
+    names: list[Any] = []
+    for key in keys:
+        names += key if isinstance(key, list | tuple) else [key]
     names = [name for name in names if name is not None and np.ndim(name) == 0]
     return data.node_attributes(names)
 
@@ -273,11 +282,3 @@ def _with_graph(data: Data, graph: Any) -> Data:
     data = copy.copy(data)
     data.graph = graph
     return data
-
-
-def _leaves(formula: Neighborhood) -> list[Neighborhood]:
-    return fold(formula, lambda part: [part], _concatenated, _concatenated)
-
-
-def _concatenated(lists: list[list[Any]]) -> list[Any]:
-    return [item for items in lists for item in items]

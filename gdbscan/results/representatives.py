@@ -3,7 +3,11 @@
 A row's *value* is the part of its object that was compared, such as the columns of the `key`. The
 value with the greatest total weight in a cluster wins. Values that tie are the *candidates*, and of
 those the medoid wins: the one that has a finite distance to the most values of the cluster, and
-then the least sum of those distances.
+then the least sum of those distances. The value is then shown by its heaviest object.
+
+For strings the heaviest object comes first, since a key only cleans or cuts a string. Under
+`key=str.lower`, "Ann", "ANN", "ann", "Anne" and "Anne" are four objects with two values. The value
+"ann" is the heavier, but the object "Anne" wins.
 
 An exact medoid costs the square of a cluster's size. So in a large cluster the candidates are
 measured against a small sample of the values (the *probes*), the better ones against a larger
@@ -52,33 +56,34 @@ _DISTANCES_AT_ONCE = 8 * BLOCK  # This bounds the memory of a round.
 def representatives(
     data: Data, recipe: Recipe | None, labels: Rows, weights: Floats, near: Neighborhoods
 ) -> Rows:
-    """The representative row of each label. `near` measures the distances.
-
-    Rows with the winning value may differ in what was not compared, and the heaviest object among
-    them is taken. For strings the commonest spelling comes before the commonest value, since a key
-    only cleans or cuts a string.
-    """
-    # All arrays below have an entry for each of these rows.
+    """The representative row of each label. `near` measures the distances."""
+    # All arrays below have an entry for each of these rows, and "first" ones hold positions in it.
     rows = np.flatnonzero(labels >= 0)
     cluster = labels[rows]
-    same_object, same_value = _first_equals(data, recipe, labels, rows, near)
-    object_weight = np.bincount(same_object, weights[rows])[same_object]
-    value_weight = np.bincount(same_value, weights[rows])[same_value]
+    first_of_object, first_of_value = _objects_and_values(data, recipe, labels, rows, near)
+    object_weight = np.bincount(first_of_object, weights[rows])[first_of_object]
+    value_weight = np.bincount(first_of_value, weights[rows])[first_of_value]
 
-    def medoids(same: Rows, is_candidate: Mask) -> Rows:
-        is_first = same == np.arange(len(rows))
+    def medoids(first: Rows, is_candidate: Mask) -> Rows:
+        is_first = first == np.arange(len(rows))
         return _Medoids(near).by_label(rows[is_first], cluster[is_first], is_candidate[is_first])
 
     if _are_strings(data):
-        is_commonest = _is_greatest(object_weight, cluster)
-        return medoids(same_object, _is_greatest(value_weight, cluster, among=is_commonest))
+        is_heaviest = _is_greatest(object_weight, cluster)
+        return medoids(first_of_object, _is_greatest(value_weight, cluster, among=is_heaviest))
 
-    chosen = medoids(same_value, _is_greatest(value_weight, cluster))
-    # Each chosen value is shown by the first of its heaviest objects.
-    heaviest = np.flatnonzero(_is_greatest(object_weight, same_value))
-    shown_by = np.full(len(rows), len(rows))
-    np.minimum.at(shown_by, same_value[heaviest], heaviest)
-    return rows[shown_by[rows.searchsorted(chosen)]]
+    winning_rows = medoids(first_of_value, _is_greatest(value_weight, cluster))
+    winning_values = rows.searchsorted(winning_rows)  # Each is the first position of its value.
+    heaviest_of_value = _first_greatest(object_weight, first_of_value)
+    return rows[heaviest_of_value[winning_values]]
+
+
+def _first_greatest(scores: Array, groups: Rows) -> Rows:
+    """By group: the position of the first of its greatest scores."""
+    greatest = np.flatnonzero(_is_greatest(scores, groups))
+    first = np.full(len(groups), len(groups))
+    np.minimum.at(first, groups[greatest], greatest)
+    return first
 
 
 def _is_greatest(scores: Array, groups: Rows, among: Mask | bool = True) -> Mask:
@@ -90,7 +95,10 @@ def _is_greatest(scores: Array, groups: Rows, among: Mask | bool = True) -> Mask
 
 
 def confined(part: Neighborhoods, labels: Rows) -> Neighborhoods:
-    """This relation, or a copy that measures only inside each cluster, if that is quicker."""
+    """This relation, or a copy that measures only inside each cluster, if that is quicker.
+
+    `Clustering` builds from such relations the `near` that it passes to `representatives`.
+    """
     if part.space is None:
         return part
     space = part.space.confined(labels)
@@ -100,26 +108,29 @@ def confined(part: Neighborhoods, labels: Rows) -> Neighborhoods:
     return part
 
 
-def _first_equals(
+def _objects_and_values(
     data: Data, recipe: Recipe | None, labels: Rows, rows: Rows, near: Neighborhoods
 ) -> tuple[Rows, Rows]:
     """For each row, the position of its cluster's first equal object, and first equal value."""
     if recipe and is_sparse(data.values) and any(map(is_matrix, recipe.parts)):
-        same_object = np.arange(len(rows))  # Equal rows of such a matrix need not be one object.
+        # Equal rows of a sparse matrix of distances need not be one object.
+        first_of_object = np.arange(len(rows))
     else:
-        same_object = _first_equal(data, labels, rows)
+        first_of_object = _first_in_cluster(data, labels, rows)
     if recipe:
         firsts = [
-            same_object if compared is data else _first_equal(compared, labels, rows)
+            first_of_object if compared is data else _first_in_cluster(compared, labels, rows)
             for compared in recipe.compared()
         ]
-        return same_object, first_equal_in_all(firsts)
+        return first_of_object, first_equal_in_all(firsts)
     # Without the record of the call, the values are equal that the metric cannot tell apart.
     first = near.twins(rows) if len(rows) else None
-    return same_object, same_object if first is None else first_equal_in_all([labels[rows], first])
+    if first is None:
+        return first_of_object, first_of_object
+    return first_of_object, first_equal_in_all([labels[rows], first])
 
 
-def _first_equal(data: Data, labels: Rows, rows: Rows) -> Rows:
+def _first_in_cluster(data: Data, labels: Rows, rows: Rows) -> Rows:
     """For each clustered row, the position of the first with the same value and label."""
     matrix = data.matrix()
     values = data.values if matrix is None else matrix

@@ -68,7 +68,7 @@ def split_labels(
     # A piece with neither a core nor a must-link becomes noise.
     has_core = _is_in_piece_of(np.flatnonzero(is_core), pieces)
     is_kept = has_core | _is_in_piece_of(constraints.must_link, pieces)
-    if recipe.core != MinPoints(1):
+    if recipe.core != MinPoints(1):  # Under `min_samples=1`, a single row is a cluster.
         is_kept &= ~_is_left_alone(pieces, labels, constraints)
 
     # The pieces are numbered by their first cores, and those that have none come last.
@@ -90,12 +90,13 @@ def _is_in_piece_of(rows: Rows, pieces: Rows) -> Mask:
 def _is_left_alone(pieces: Rows, labels: Rows, constraints: Constraints) -> Mask:
     """The rows that are a piece by themselves, through the cut or through a cannot-link."""
     had_company = np.bincount(labels + 1)[labels + 1] > 1
+    # A cannot-link may have left a row alone before the cut, while the clusters were formed.
     had_company[constraints.cannot_link] = True
     return np.asarray(had_company & (np.bincount(pieces)[pieces] == 1))
 
 
 class _ForbiddenPairs:
-    """The pairs of rows that no piece may hold."""
+    """The pairs of rows that no piece may hold. A new kind needs a place in these methods."""
 
     def __init__(self, origins: Origins, constraints: Constraints) -> None:
         self._sources, self._entities = origins
@@ -112,6 +113,15 @@ class _ForbiddenPairs:
         if len(self._cannot_link):
             is_forbidden |= np.isin(pack(p, q), self._cannot_link)
         return np.asarray(is_forbidden)
+
+    def traits(self, rows: Rows) -> list[Rows]:
+        """Numbers by row. Rows that agree in all of them may pair up, and with the same others."""
+        stands_alone = (self._sources[rows] != NONE) | np.isin(rows, self._constraints.cannot_link)
+        return [self._entities[rows], np.where(stands_alone, rows, NONE)]
+
+    def may_join_other_sources(self, rows: Rows) -> Mask:
+        """Whether each row has a source, and may start together with its copies in the others."""
+        return (self._sources[rows] != NONE) & ~np.isin(rows, self._constraints.cannot_link)
 
     def rows_in(self, sets: DisjointSets) -> Rows:
         """At least one row from each of these sets that holds a forbidden pair."""
@@ -175,66 +185,57 @@ class _Splitter:
         """
         if not len(rows):
             return rows
-        duplicate_of = self._near.twins(rows)  # The position of the first with an equal value.
-        if duplicate_of is None:
-            duplicate_of = np.arange(len(rows))
-        firsts, item_of_row = self._interchangeable(rows, duplicate_of, linked)
-
-        order = self._order_by_value(rows, duplicate_of, firsts)
-        item_rows = rows[firsts[order]]
-        if linked is None:
-            starts_with = self._copies_across_sources(item_rows, duplicate_of[firsts[order]])
-        else:
-            starts_with = linked[item_rows]
+        value = np.arange(len(self._labels))  # By row: the first of `rows` with an equal value.
+        first = self._near.twins(rows)  # This is None if the relation cannot tell duplicates.
+        if first is not None:
+            value[rows] = rows[first]
+        item_rows, item_of_row = self._items(rows, value, linked)
+        start = (
+            self._copies_across_sources(item_rows, value) if linked is None else linked[item_rows]
+        )
         items = Items(
             rows=item_rows,
-            weights=np.bincount(item_of_row)[order].astype(float),
+            weights=np.bincount(item_of_row).astype(float),
             clusters=self._labels[item_rows],
-            groups=item_rows[_first_equal(starts_with)],
+            groups=item_rows[_first_equal(start)],
         )
-        merged = np.empty(len(firsts), np.intp)
-        merged[order] = average_linkage(
-            items, self._near, self._eps, self._forbidden.test, self._run
-        )
-        return merged[item_of_row]
+        pieces = average_linkage(items, self._near, self._eps, self._forbidden.test, self._run)
+        return pieces[item_of_row]
 
-    def _interchangeable(self, rows: Rows, duplicate_of: Rows, linked: Rows | None) -> Duplicates:
-        """The sets of these rows that make one item each."""
-        sources, entities = self._origins
-        stands_alone = (sources[rows] != NONE) | np.isin(rows, self._constraints.cannot_link)
-        # A row with a source or a cannot-link gets a number that no other row shares.
-        own_number = np.where(stands_alone, rows, NONE)
-        must_agree = [self._labels[rows], duplicate_of, entities[rows], own_number]
+    def _items(self, rows: Rows, value: Rows, linked: Rows | None) -> tuple[Rows, Rows]:
+        """The first row of each item, in the order that the linkage takes, and each row's item."""
+        must_agree = [self._labels[rows], value[rows], *self._forbidden.traits(rows)]
         if linked is not None:
             must_agree.append(linked[rows])
-        return Duplicates.of(first_equal_in_all([_first_equal(column) for column in must_agree]))
+        items = Duplicates.of(first_equal_in_all([_first_equal(column) for column in must_agree]))
+        item_rows = rows[items.firsts]
+        order = self._order_by_value(item_rows, value)
+        return item_rows[order], ranks(order)[items.sets]
 
-    def _copies_across_sources(self, item_rows: Rows, duplicate_of: Rows) -> Rows:
-        """A number for each item, which is equal for items that may start in one group.
+    def _order_by_value(self, rows: Rows, value: Rows) -> Rows:
+        """The order of these rows by cluster, value, source, entity and then whole object."""
+        distinct, which = np.unique(value[rows], return_inverse=True)
+        value_ranks = self._recipe.rank_by_value(distinct)[which]
+        sources, entities = self._origins
+        keys = [self._labels[rows], value_ranks, sources[rows], entities[rows]]
+        if (sources != NONE).any():
+            keys += sort_keys(self._recipe.data.take(rows))
+        return np.lexsort(keys[::-1])
+
+    def _copies_across_sources(self, item_rows: Rows, value: Rows) -> Rows:
+        """A number for each item, which is equal for items that start in one group.
 
         If several sources have the same value, the first copy in each belongs with the first in
         the others, the second with the second, and so on. They would merge at distance 0 anyway,
         but only after a tie between every two copies had been settled.
         """
-        sources = self._origins.sources[item_rows]
-        may_join = (sources != NONE) & ~np.isin(item_rows, self._constraints.cannot_link)
-        value = _first_equal(pack(self._labels[item_rows], duplicate_of))
-        copies = Groups(_first_equal(pack(value, sources + 1)))
-        # Count 0, 1, 2, ... through the items that share a cluster, a value and a source.
-        copy_number = ranks(copies.rows) - copies.starts[copies.labels]
-        unique_number = -1 - item_rows
-        return np.where(may_join, pack(value, copy_number), unique_number)
-
-    def _order_by_value(self, rows: Rows, duplicate_of: Rows, firsts: Rows) -> Rows:
-        """The order of `rows[firsts]` by cluster, value, source, entity and then whole object."""
-        distinct, value = np.unique(duplicate_of[firsts], return_inverse=True)
-        item_rows = rows[firsts]
-        keys = [self._labels[item_rows], self._recipe.rank_by_value(rows[distinct])[value]]
-        sources, entities = self._origins
-        keys += [sources[item_rows], entities[item_rows]]
-        if (sources != NONE).any():
-            keys += sort_keys(self._recipe.data.take(item_rows))
-        return np.lexsort(keys[::-1])
+        value_in_cluster = _first_equal(pack(self._labels[item_rows], value[item_rows]))
+        source = self._origins.sources[item_rows] + 1  # `pack` takes no negative numbers.
+        copy_number = _times_seen_before(pack(value_in_cluster, source))
+        shared_number = pack(value_in_cluster, copy_number)
+        own_number = -1 - item_rows  # It is negative, and so equals no shared number.
+        may_join = self._forbidden.may_join_other_sources(item_rows)
+        return np.where(may_join, shared_number, own_number)
 
     def _refuse_shared_source(self, linked: Rows) -> None:
         shared = self._forbidden.sharing_source(linked)
@@ -258,6 +259,12 @@ def _first_equal(values: Rows) -> Rows:
     return firsts[inverse]
 
 
+def _times_seen_before(values: Rows) -> Rows:
+    """For each value, how many earlier ones equal it. [7, 9, 7, 7] gives [0, 0, 1, 2]."""
+    equal = Groups(_first_equal(values))
+    return np.asarray(ranks(equal.rows) - equal.starts[equal.labels])
+
+
 def _measuring_part(recipe: Recipe) -> Neighborhoods:
     """The first operand of the neighbourhood that has distances."""
     for part in recipe.parts:
@@ -270,7 +277,11 @@ def _measuring_part(recipe: Recipe) -> Neighborhoods:
 
 
 def _height(recipe: Recipe, near: Neighborhoods, eps: float | None, run: Run) -> float:
-    """The largest average distance at which two groups merge."""
+    """The largest average distance at which two groups merge.
+
+    That is `eps` if it is given, or else the call's radius. If the call had none, it is the longest
+    distance between two neighbours.
+    """
     if eps is not None:
         checks.number("eps", eps, least=0)
         return float(eps) if near.space is None else near.space.radius(eps)

@@ -107,13 +107,14 @@ def read_input(estimator: Any, X: Any, metric: Any, reset: bool = True, **option
     """
     if hasattr(X, "__dask_graph__"):  # This is Dask's protocol for its collections.
         X = X.compute()
+    # `readable` turns a lazy frame or a library's own array into a plain frame or series.
     X = list(X) if isinstance(X, Iterator) else frames.readable(X)
     if isinstance(X, np.ndarray) and X.ndim:
-        check_size(X)
-    if is_known_to_sklearn(metric) and not is_graph(X) and _holds_numbers(X, metric):
+        check_size(X)  # This refuses more rows or columns than gdbscan can take.
+    if _is_for_sklearn_to_check(X, metric):
         checked = validate_data(estimator, X, reset=reset, accept_sparse="csr", **options)
-        # Under scikit-learn's Jaccard distance, a row is the set of its non-zero columns. The
-        # attribute is read from `vars`, since GDBSCAN has no `metric`.
+        # For the estimators that mirror scikit-learn's, Jaccard's distance takes a row as the set
+        # of its non-zero columns. GDBSCAN has no `metric` attribute, and keeps gdbscan's meaning.
         if vars(estimator).get("metric") == "jaccard":
             return Input(checked != 0, checked, is_numeric=True)
         return Input(_numbers_to_cluster(X, checked, metric), checked, is_numeric=True)
@@ -133,7 +134,8 @@ def read_weights(sample_weight: Any, X: Any, given: Input) -> Any:
         return None
     if is_series(sample_weight) and (is_frame(X) or is_series(X)):
         sample_weight = Data(X).column("sample_weight", sample_weight).values
-    return _check_sample_weight(sample_weight, np.empty((given.n, 0)))
+    stand_in = np.empty((given.n, 0))  # The check takes a matrix, but needs only its length.
+    return _check_sample_weight(sample_weight, stand_in)
 
 
 def pick_rows(X: Any, rows: Rows) -> Any:
@@ -147,13 +149,14 @@ def _numbers_to_cluster(X: Any, checked: Any, metric: Any) -> Any:
     That is scikit-learn's `checked` matrix, unless it has lost something that X has: the names and
     categories of a frame's columns, or the last digits of very large integers.
     """
-    if callable(metric):
+    if callable(metric):  # The user's function is always shown rows of floats.
         return checked.astype(np.float64, copy=False)
     if metric == "precomputed" or is_sparse(X):
         return checked
     if is_frame(X):
         has_categories = any(map(frames.is_categorical, frames.split(X)))
-        return X if has_categories or frames.matrix(X) is not None else checked
+        is_readable = has_categories or _is_numeric_frame(X)  # Otherwise its cells need converting.
+        return X if is_readable else checked
     if checked.dtype.kind != "f" or not (abs(checked) >= EXACT_INTEGERS).any():
         return checked
     cells = _as_array(X)
@@ -163,27 +166,34 @@ def _numbers_to_cluster(X: Any, checked: Any, metric: Any) -> Any:
     return cells if is_exact else checked
 
 
-def _holds_numbers(X: Any, metric: Any) -> bool:
-    """Whether X is for scikit-learn to check.
-
-    That is so for numbers. It is also so for malformed input, such as an empty X or several columns
-    of text under a numeric metric, so that scikit-learn raises its usual error.
-    """
-    if is_sparse(X) or (isinstance(metric, str) and metric == "precomputed"):
-        return True
-    if is_frame(X) and frames.matrix(X) is not None:
+def _is_for_sklearn_to_check(X: Any, metric: Any) -> bool:
+    """Whether X is numbers, or is malformed so that scikit-learn should raise its usual error."""
+    if not is_known_to_sklearn(metric) or is_graph(X):
+        return False
+    is_precomputed = isinstance(metric, str) and metric == "precomputed"
+    if is_precomputed or is_sparse(X) or _is_numeric_frame(X):
         return True
     try:
         cells = _as_array(X)
     except ValueError:  # It holds arrays of unlike shapes.
         return False
-    if cells.ndim != 2 and callable(metric):
+    if cells.ndim != 2 and callable(metric):  # A function may compare objects of any shape.
         return False
-    if cells.dtype.kind in "biufc" or not cells.size:
-        return True
-    # Several columns are meant as numbers, unless the metric can compare rows of other things.
+    return not cells.size or _is_meant_as_matrix(cells, metric) or _are_numbers(cells)
+
+
+def _is_numeric_frame(X: Any) -> bool:
+    return is_frame(X) and frames.matrix(X) is not None
+
+
+def _is_meant_as_matrix(cells: Array, metric: Any) -> bool:
+    """Several columns are meant as numbers, unless the metric can compare rows of other things."""
     are_tokens = metric in ("jaccard", "hamming", None) and isinstance(cells.flat[0], str)
-    if cells.ndim == 2 and cells.shape[1] > 1 and not (are_tokens or callable(metric)):
+    return cells.ndim == 2 and cells.shape[1] > 1 and not (are_tokens or callable(metric))
+
+
+def _are_numbers(cells: Array) -> bool:
+    if cells.dtype.kind in "biufc":
         return True
     return all(issubclass(kind, numbers.Number | np.bool_) for kind in set(map(type, cells.flat)))
 
