@@ -39,6 +39,7 @@ from gdbscan.runtime.run import Run
 
 _TIE_SAMPLE = 64  # The nearest neighbours of this many rows show whether ties abound.
 _MANY_TIES = 200  # Ties abound if those rows average this many neighbours beyond their k nearest.
+_ROWS_PER_MEASURE = 4  # Looking up the components of this many rows counts as measuring one pair.
 
 # These are for the estimate of cost, which decides only which index is used.
 _COST_SAMPLE = 500  # The estimate samples this many rows, and as many pairs.
@@ -83,14 +84,15 @@ class Prefix(Index):
         shared_tokens = float(list_sizes @ (list_sizes - 1)) / len(some.sizes) ** 2
         candidates = min(shared_tokens, 1)
         measured = candidates * eps**_SIGNATURE_POWER
+        unskipped = 1.0  # The share of the candidates that the search does not skip.
         if candidates > 0 and eps < _WIDE_RADIUS:
             # Where the candidates are neighbours, they are soon in one cluster and then skipped.
             p, q = sample_pairs(space.n, _COST_SAMPLE)
-            near = float(np.mean(space.measure(p, q, eps) <= eps))
-            pairs *= max(0, 1 - near / candidates)
+            neighbors = float(np.mean(space.measure(p, q, eps) <= eps))
+            unskipped = max(0, 1 - neighbors / candidates)
         screening = _SCREEN_A_POSTING * shared_tokens
         measuring = measured * (_MEASURE_A_PAIR + _MEASURE_AN_ENTRY * length)
-        return _INDEX_AN_ENTRY * space.n * length + pairs * (screening + measuring)
+        return _INDEX_AN_ENTRY * space.n * length + pairs * unskipped * (screening + measuring)
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
         return _PrefixSearch(_sets_in(space), need, run)
@@ -111,7 +113,15 @@ class _SelfJoin(NamedTuple):
 
 
 class _PrefixSearch(Search):
-    """Signs the sets, builds their posting lists on first use, and passes queries to `probe`."""
+    """Signs the sets, builds their posting lists on first use, and passes queries to `probe`.
+
+    A hierarchy takes one of three routes:
+
+    - Where few neighbours tie, it lists them, through `nearest` and `within`.
+    - Where many tie, it calls `kth_distances` and `skeleton`, which leave the ties out.
+    - If `skeleton` declines, as when the tied edges are needed, the hierarchy runs Borůvka's rounds
+      itself, and calls `minimum_edges` for each.
+    """
 
     threads = True  # Several threads may search at once.
     space: SetSpace
@@ -123,13 +133,14 @@ class _PrefixSearch(Search):
         self._all_rows = np.arange(space.n)
         self._self_join: _SelfJoin | None = None  # That of the latest pass.
         self._signatures = np.zeros((space.n, signature_words(sets)), np.uint64)
-        self._folded = np.empty(space.n, np.uint64)
+        self._folded = np.empty(space.n, np.uint64)  # Each signature, folded into one word.
         self._idle: list[Workspace] = []  # The workspaces that no thread is using.
         keys = np.empty(space.n, np.intp)
 
         def prepare(rows: slice) -> None:
             sign(sets, rows.start, self._signatures[rows], self._folded[rows])
-            # Sets with the same rarest token come together, and find the same rows in the cache.
+            # The keys sort by descending size, and then by rarest token. Sets with the same one
+            # thus come together, and find the same rows in the cache.
             rarest = sets.tokens[sets.starts[1:][rows] - 1]
             keys[rows] = -sets.sizes[rows] * space.n_tokens - rarest
 
@@ -147,20 +158,31 @@ class _PrefixSearch(Search):
         return self._search(rows, self._balls(eps, k)._replace(gap=self._gap))
 
     def pairs(self, positions: Rows, eps: float, joined: Joined) -> Iterator[Pairs]:
-        """One thread's share of a self-join. `joined` gives rows' components, to skip pairs."""
+        """One thread's share of a self-join. `joined` gives rows' components, to skip pairs.
+
+        The rows that ask are those at these `positions` of `_largest_first`.
+        """
         # The state is made anew only when another pass begins, with another `joined` or radius.
         join = self._self_join
         if join is None or join.joined != joined or join.query.eps != min(eps, 1):
-            jumps = np.zeros(len(self._postings_for_larger.rows), np.intp)
-            order = ranks(self._largest_first)
-            query = PrefixQuery(SELF_JOIN, float(min(eps, 1)), jumps=jumps, positions=order)
-            rows = self._all_rows
-            components = CachedLabels(rows, lambda: joined(rows), cost=self.n // 4)
-            join = self._self_join = _SelfJoin(joined, query, components)
+            join = self._self_join = self._start_self_join(float(min(eps, 1)), joined)
         return self._join(self._largest_first[positions], join)
 
-    @functools.cached_property
+    def _start_self_join(self, eps: float, joined: Joined) -> _SelfJoin:
+        jumps = np.zeros(len(self._postings_for_larger.rows), np.intp)
+        position_of_row = ranks(self._largest_first)
+        query = PrefixQuery(SELF_JOIN, eps, jumps=jumps, positions=position_of_row)
+        rows = self._all_rows
+        components = CachedLabels(rows, lambda: joined(rows), cost=self.n // _ROWS_PER_MEASURE)
+        return _SelfJoin(joined, query, components)
+
+    @property
     def finds_minimum_edges(self) -> bool:  # type: ignore[override]
+        """Whether a hierarchy may call `minimum_edges`."""
+        return self._has_many_ties
+
+    @functools.cached_property
+    def _has_many_ties(self) -> bool:
         """Whether many neighbours tie, as among sets with a large common part.
 
         Only then are Borůvka's rounds quicker than listing each row's nearest neighbours.
@@ -177,7 +199,7 @@ class _PrefixSearch(Search):
 
     def kth_distances(self, k: int, eps: float, run: Run) -> Floats | None:
         """Each row's k-th distance without listing ties, or None if `nearest` does as well."""
-        if not self.finds_minimum_edges:
+        if not self._has_many_ties:
             return None
         lists = run.stream(lambda rows: self.any_nearest(rows, k, eps), self._all_rows, True)
         return kth_distances(lists, k, self.n)
@@ -188,7 +210,7 @@ class _PrefixSearch(Search):
 
     def skeleton(self, core: Floats, eps: float, ties: bool, run: Run) -> Iterator[Pairs] | None:
         """Edges that contain a minimum spanning forest, or None to let the caller find them."""
-        if ties or eps >= 1 or not self.finds_minimum_edges:
+        if ties or eps >= 1 or not self._has_many_ties:
             return None
         return self._boruvka_without_ties(core, eps, run)
 
@@ -221,6 +243,7 @@ class _PrefixSearch(Search):
         return self._postings_for(2 * t / (1 + t))
 
     def _postings_for(self, share: float) -> Postings:
+        """The postings that find a set if at least this share of it lies in the query."""
         return build_postings(self.space, share, self._largest_first[::-1], self._folded)
 
     @functools.cached_property

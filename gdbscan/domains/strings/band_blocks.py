@@ -7,6 +7,7 @@ which the others are padded.
 
 Characters are renumbered as *symbols*, the most frequent first. A *slice* has one bit for each
 string of a block. For each symbol and position, a slice says which strings have that symbol there.
+A *strip* is one symbol's slices for all positions of a block.
 """
 
 import itertools
@@ -43,6 +44,11 @@ _SORTED_LETTERS = 5  # A 64-bit sort key holds the length, and a byte each for s
 _SLICE_BYTES = BLOCK_SIZE // 8
 _CHARACTERS_PER_TASK = 2**18
 
+# A block's first strip is for any character but padding. Its second is empty, and stands for all
+# symbols that the block lacks. The strips of single symbols follow.
+_EMPTY_STRIP = 1
+_RESERVED_STRIPS = 2
+
 
 class StringBlocks(NamedTuple):
     """Blocks of strings with consecutive ids, and their slices."""
@@ -54,13 +60,12 @@ class StringBlocks(NamedTuple):
     """How much each block's shortest string lacks of the height."""
     starts: Rows
     """Where its slices start in `table`. A block with no slices has an empty range."""
-    offsets: Array
-    """`offsets[block, symbol]` is where a symbol's slices start, counted from the block's."""
+    symbol_offsets: Array
+    """By block and symbol: where the symbol's strip starts, counted from the block's start."""
     table: Array
     """`table[start + offset + i]` says which strings have that symbol at position i.
 
-    At the offset 0 are the slices for any character but padding. They are followed by empty ones,
-    which stand for all symbols that the block lacks.
+    `_fill_slices` writes it, and `band_table` reads it.
     """
     rows: Rows
     """The row of each id. The emptied strings come last."""
@@ -105,7 +110,8 @@ class Order:
         self.rows = rows = np.argsort(keys)
         # The last key of each block but the final one shows where a new string would lie.
         self._last_keys = keys[rows[first_ids[1:-1] - 1]]
-        homes = np.repeat(np.arange(len(first_ids)), np.diff(first_ids, append=space.n))
+        sizes = np.diff(first_ids, append=space.n)  # The emptied strings count as one more block.
+        homes = np.repeat(np.arange(len(sizes)), sizes)
         self.by_id = Letters(symbols, starts[rows], lengths[rows], homes)
         self.has_slices = _symbols_in_blocks(self.by_id, first_ids, len(self.is_shared))
 
@@ -135,13 +141,14 @@ def build_blocks(space: StringSpace, bounds: Bounds, run: Run) -> tuple[Order, S
         order = Order(space, first_ids, min(max(affordable, _MIN_SYMBOLS), _MAX_SYMBOLS))
 
     starts = offsets(_slice_counts(order, sliced_heights))
-    set_of_symbol = np.where(order.has_slices, 1 + np.cumsum(order.has_slices, axis=1), 1)
+    own_strips = (_RESERVED_STRIPS - 1) + np.cumsum(order.has_slices, axis=1)
+    strips = np.where(order.has_slices, own_strips, _EMPTY_STRIP)
     blocks = StringBlocks(
         first_ids=first_ids,
         heights=heights,
         pads=pads,
         starts=starts,
-        offsets=(set_of_symbol * sliced_heights[:, None]).astype(np.uint32),
+        symbol_offsets=(strips * sliced_heights[:, None]).astype(np.uint32),
         table=zero_slices(starts[-1]),
         rows=order.rows,
         lengths=order.by_id.lengths,
@@ -155,8 +162,8 @@ def build_blocks(space: StringSpace, bounds: Bounds, run: Run) -> tuple[Order, S
 
 
 def _slice_counts(order: Order, heights: Rows) -> Rows:
-    """By block. Set 0 of its slices is for any symbol, set 1 for none, and the rest for one."""
-    return np.asarray(heights * (2 + order.has_slices.sum(axis=1)))
+    """How many slices each block has."""
+    return np.asarray(heights * (_RESERVED_STRIPS + order.has_slices.sum(axis=1)))
 
 
 def _lengths_in(space: StringSpace) -> Rows:
@@ -167,9 +174,11 @@ def _lengths_in(space: StringSpace) -> Rows:
 def cut_into_blocks(counts: Rows, bounds: Bounds) -> tuple[Rows, Rows, Rows]:
     """The `first_ids`, `heights` and `pads` of the blocks, from the histogram of lengths."""
     n = int(counts.sum())
-    at_least = np.cumsum(counts[::-1])[::-1]  # By length: how many strings are so long or longer.
+    # By length: how many strings are so long or longer, which is also the first shorter id.
+    at_least = np.cumsum(counts[::-1])[::-1]
 
     def length_of(ids: int | Rows) -> Rows:
+        """The lengths of these ids: for each, the greatest whose `at_least` is above it."""
         return np.asarray(len(counts) - 1 - at_least[::-1].searchsorted(ids, "right"))
 
     cuts = [0]
@@ -180,10 +189,10 @@ def cut_into_blocks(counts: Rows, bounds: Bounds) -> tuple[Rows, Rows, Rows]:
         if full_blocks:  # These hold one length, and need no padding.
             cuts += [first + BLOCK_SIZE * (i + 1) for i in range(full_blocks)]
         else:  # Shorter strings fill the block, as long as they do not widen its band much.
-            long_enough = int(at_least[math.floor(_SHORTEST_IN_BLOCK * height)])
-            in_band = int(at_least[max(height - int(bounds.max_steps[height]), 0)])
-            narrow = max(in_band, first + _FEWEST_IN_BLOCK)
-            cuts.append(min(first + BLOCK_SIZE, long_enough, narrow))
+            end_by_length = int(at_least[math.floor(_SHORTEST_IN_BLOCK * height)])
+            shortest_in_band = max(height - int(bounds.max_steps[height]), 0)
+            end_by_band = max(int(at_least[shortest_in_band]), first + _FEWEST_IN_BLOCK)
+            cuts.append(min(first + BLOCK_SIZE, end_by_length, end_by_band))
     first_ids = np.array(cuts)
     heights = length_of(first_ids[:-1])
     return first_ids, heights, heights - length_of(first_ids[1:] - 1)
@@ -246,5 +255,6 @@ def _fill_slices(some: Rows, text: Letters, blocks: StringBlocks, pads_in_front:
             top = start + height - length if pads_in_front else start
             for i in range(length):
                 symbol = text.symbols[np.uint64(at + i)]
-                blocks.table[np.uint64(top + i), word] |= bit
-                blocks.table[np.uint64(top + i + blocks.offsets[block, symbol]), word] |= bit
+                blocks.table[np.uint64(top + i), word] |= bit  # The strip for any character.
+                offset = blocks.symbol_offsets[block, symbol]
+                blocks.table[np.uint64(top + i + offset), word] |= bit

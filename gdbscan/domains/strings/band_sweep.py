@@ -189,7 +189,7 @@ def _task(blocks: StringBlocks, block: int, text: Letters, i: int, limit: int) -
     start, height, pad = blocks.starts[block], blocks.heights[block], blocks.pads[block]
     symbols, at, length = text.symbols, text.starts[i], text.lengths[i]
     return BandTask(
-        blocks.table, blocks.offsets, block, start, height, pad, symbols, at, length, limit
+        blocks.table, blocks.symbol_offsets, block, start, height, pad, symbols, at, length, limit
     )
 
 

@@ -32,8 +32,8 @@ class BandTask(NamedTuple):
     """One block and one query. The edit table has a row for each position of the block."""
 
     table: Array
-    """`table[start + offsets[block, symbol] + i]` says which strings have a symbol in row i."""
-    offsets: Array
+    """`table[start + symbol_offsets[block, symbol] + i]` says which strings have it in row i."""
+    symbol_offsets: Array
     block: int
     start: int
     """`table[start + i]` says which strings have any character in row i, and not padding."""
@@ -46,7 +46,7 @@ class BandTask(NamedTuple):
     query_start: int
     query_length: int
     limit: int
-    """The most steps between neighbours."""
+    """The most steps between neighbours. It is never less than `query_length - height`."""
 
 
 class BandCounts(NamedTuple):
@@ -88,6 +88,12 @@ def count_edits(
     `column` is working space for the cells of one column j of the edit table. Padding comes in
     front, matches nothing and costs nothing. `swaps` and `indels` are True or None, which lets
     numba drop the branches of the other kinds of step.
+
+    Five slices describe a cell. With `left_` or `above_` in front, they describe that neighbour.
+
+    - `rises` and `falls` (Hyyrö's VP and VN): it is 1 more, or 1 less, than the cell above.
+    - `gains` and `loses` (HP and HN): it is 1 more, or 1 less, than the cell on its left.
+    - `same` (D0): it equals the cell above and to the left.
     """
     table, start, height, limit = task.table, task.start, task.height, task.limit
     goal = height - task.query_length  # The count follows this diagonal, which ends in the answer.
@@ -100,40 +106,41 @@ def count_edits(
         if i < goal:
             alive = alive & ~_add(counter, digits, get(table, start + i))
 
-    letter = start
+    slices_at = start  # `table[slices_at + i]` has the strings with the query's character in row i.
     for j in range(task.query_length):
-        previous_letter, letter = letter, _slices_of(task, j)
+        previous_slices_at, slices_at = slices_at, _slices_of(task, j)
         if j + high < height:  # One more row enters the band.
             _start_row(column, j + high, get(table, start + j + high))
         top = max(j + low, 0)
-        # `gains` and `loses` say where the cell above is 1 more or less than the one on its left.
-        gains, loses = filled(1), filled(0)
-        above_was_same = filled(1)
+        above_gains, above_loses = filled(1), filled(0)
+        above_left_same = filled(1)
         if swaps is not None and top:
-            above_was_same = get(column, SLICES_PER_CELL * (top - 1) + _SAME)
+            above_left_same = get(column, SLICES_PER_CELL * (top - 1) + _SAME)
         goal_is_same = filled(1)
         for i in range(top, min(j + high + 1, height)):
             cell = SLICES_PER_CELL * i  # It still holds column j - 1.
-            rose, fell = get(column, cell + _RISES), get(column, cell + _FALLS)
-            equal = get(table, letter + i)
+            left_rises, left_falls = get(column, cell + _RISES), get(column, cell + _FALLS)
+            equal = get(table, slices_at + i)
             if swaps is not None:
                 if i and j:  # A swap of the last two characters counts as a match.
-                    swapped = get(table, letter + i - 1) & get(table, previous_letter + i)
-                    equal = equal | (~above_was_same & swapped)
-                above_was_same = get(column, cell + _SAME)
-                put(column, cell + _SAME, equal | fell | loses)
-            same = equal | fell | loses
+                    swapped = get(table, slices_at + i - 1) & get(table, previous_slices_at + i)
+                    equal = equal | (~above_left_same & swapped)
+                above_left_same = get(column, cell + _SAME)
+                put(column, cell + _SAME, equal | left_falls | above_loses)
+            same = equal | left_falls | above_loses
             if i == j + goal:
                 goal_is_same = same
-            falls = same & gains
-            next_loses = (equal | loses) & rose
+            falls = same & above_gains
+            loses = (equal | above_loses) & left_rises
             if indels is not None:
-                rises = (rose | fell) & ~falls
-                gains = ~next_loses
+                # With no replacements, adjacent cells always differ by 1. Only a row of padding
+                # equals the one above, and it does so in every column.
+                rises = (left_rises | left_falls) & ~falls
+                gains = ~loses
             else:
-                rises = loses | ~(same | gains)
-                gains = fell | ~(same | rose)
-            loses = next_loses
+                rises = above_loses | ~(same | above_gains)
+                gains = left_falls | ~(same | left_rises)
+            above_gains, above_loses = gains, loses
             put(column, cell + _RISES, rises)
             put(column, cell + _FALLS, falls)
         alive = alive & ~_add(counter, digits, ~goal_is_same)
@@ -149,7 +156,8 @@ def _band(goal: int, pad: int, limit: int) -> tuple[int, int]:
     """The lowest and the highest diagonal, as row less column, that an alignment can visit.
 
     It starts on one from 0 to `pad`, ends on `goal`, and takes a step for each move to the next.
-    So the distance from 0..pad to a diagonal, plus that from there to `goal`, is within the limit.
+    So it stays within `limit` of the goal. Outside 0..pad it gets only half that far, since it must
+    go there and back. With goal 1, pad 2 and limit 5, the range -4..6 thus shrinks to -2..4.
     """
     low = (max(goal - limit, 0) + goal - limit + 1) >> 1
     high = (min(goal + limit, pad) + goal + limit) >> 1
@@ -160,7 +168,7 @@ def _band(goal: int, pad: int, limit: int) -> tuple[int, int]:
 def _slices_of(task: BandTask, j: int) -> int:
     """Where the block's slices for the query's character j start."""
     symbol = task.symbols[np.uint64(task.query_start + j)]
-    return task.start + task.offsets[np.uint64(task.block), symbol]
+    return task.start + task.symbol_offsets[np.uint64(task.block), symbol]
 
 
 @borrowing
@@ -172,7 +180,10 @@ def _start_row(column: Array, i: int, has_character: Any) -> None:
 
 @borrowing
 def _reset(counter: Array, spare: int) -> int:
-    """Start each count so that it overflows past `spare` more, and return its digits."""
+    """Start each count so that it overflows past `spare` >= 0 more, and return its digits.
+
+    A count holds the complement of its spare steps: for 0b101 it is 0b010, and the sixth overflows.
+    """
     digits = 0
     while (spare >> digits) > 0:
         put(counter, digits, filled((~spare >> digits) & 1))

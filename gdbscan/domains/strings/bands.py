@@ -5,6 +5,9 @@ only a few bits, and a few logical operations compute it for a whole *block* of 
 slicing). Only the band of diagonals that the radius allows is filled (Ukkonen 1985). There is no
 filter that could fail to prune, so no data makes the index much slower.
 
+The blocks hold the strings by descending length, and a string's *id* is its place in that order.
+Characters are renumbered as *symbols*. Only in a very large alphabet do several share one symbol.
+
 `band_blocks` lays out the blocks, `band_table` fills a block's edit table, and `band_sweep` takes
 each query through the blocks. The last two import numba, and so are imported only for a search.
 The base class `ShrinkingSearch` turns that one sweep into balls and nearest neighbours.
@@ -38,6 +41,10 @@ from gdbscan.runtime.run import Run
 _QUERIES_PER_CALL = 4096  # A call may stop early, so preparing more queries could be a waste.
 _TYPICAL_NEAREST = 0.3  # The nearest strings typically differ in this share of their characters.
 
+# These shape the estimate of cost, which decides only which index is used.
+_CHANCE_MATCHES = 0.9  # Over the root of the alphabet's size, the share of columns with no edit.
+_BLOCKS_WITH_NEIGHBORS = 2  # A query is taken to have neighbours in so many blocks.
+
 # The seconds for one query against one block, and for each character when the index is built.
 _START_A_BLOCK = 30 * rates.OPERATION
 _START_A_COLUMN = 8 * rates.OPERATION
@@ -67,22 +74,27 @@ class Bands(Filter):
         first_ids, heights, pads = cut_into_blocks(text.histogram, bounds)
         sizes = np.diff(first_ids)
         limits = bounds.max_steps[heights]
+        # The band has `limit` diagonals, and one more for every two characters of padding.
         band = 0 if bounds.step_kind == MISMATCHES else np.minimum(limits + pads / 2, heights)
         per_column = _START_A_COLUMN + _FILL_A_CELL * band
 
         # Past their common prefix, unlike strings gain edits at a steady rate. A block is left
-        # when its last string is past the limit, which takes some columns more.
-        edits_per_column = 1 - 0.9 / text.alphabet_size**0.5
-        until_the_last = math.log(2 * BLOCK_SIZE, text.alphabet_size + 0.5)
+        # when its last string is past the limit, and each further column leaves about one in
+        # `thinning` of them. The half keeps that above 1 for an alphabet of one letter.
+        edits_per_column = 1 - _CHANCE_MATCHES / text.alphabet_size**0.5
+        thinning = text.alphabet_size + 0.5
+        until_the_last = math.log(2 * BLOCK_SIZE, thinning)
         columns = text.common_prefix + limits / edits_per_column + until_the_last
         per_query = _START_A_BLOCK + per_column * np.minimum(heights, columns)
         per_query = np.where(heights > MAX_HEIGHT(), sizes * space.cost, per_query)
 
         # A block is queried by its own strings, and by the longer ones that fit.
         too_long = np.searchsorted(shortest_neighbors(bounds), heights, "right")
-        queries = offsets(text.histogram)[too_long] - (space.n - first_ids[1:])
+        not_too_long = offsets(text.histogram)[too_long]
+        in_later_blocks = space.n - first_ids[1:]
+        queries = not_too_long - in_later_blocks
         # A block that holds a neighbour is followed to its end.
-        to_the_end = 2 * sizes @ (per_column * heights)
+        to_the_end = _BLOCKS_WITH_NEIGHBORS * sizes @ (per_column * heights)
         return float(queries @ per_query + to_the_end) + _SLICE_A_CHARACTER * len(text.codes)
 
     def build(self, space: Space, need: Need, run: Run) -> Search:
@@ -96,7 +108,13 @@ class Bands(Filter):
 class _BandSearch(ShrinkingSearch):
     """The blocks of the first `self.n` rows. After `extended`, later rows can be queries too.
 
-    The sweep's distances may be only lower bounds, and the base class then measures what it finds.
+    The sweep gives only lower bounds, and the base class then measures what it finds, in 3 cases:
+
+    - a block is too tall to have slices;
+    - the scorer's distance is not just the number of edits that the sweep counts;
+    - the query has a symbol that several characters share.
+
+    The first two affect all queries.
     """
 
     space: StringSpace
@@ -108,28 +126,30 @@ class _BandSearch(ShrinkingSearch):
         heights = self._blocks.heights
         has_slices = heights <= MAX_HEIGHT()
         self._tallest = int(heights[has_slices].max(initial=0))
-        # If so, only a query with a symbol that several characters share gets lower bounds.
-        self._steps_are_distances = bool(has_slices.all()) and space.scorer.exact_up_to == math.inf
-        self.is_exact = self._steps_are_distances and not self._order.is_shared.any()
+        scorer_is_counted = space.scorer.exact_up_to == math.inf
+        self._all_get_bounds = not (has_slices.all() and scorer_is_counted)
+        self.is_exact = not (self._all_get_bounds or self._order.is_shared.any())
 
     def scan(self, request: Scan, out: Pairs) -> tuple[int, int]:
         from gdbscan.domains.strings.band_sweep import sweep
 
         request = request.where(slice(_QUERIES_PER_CALL))
-        if request.later_only:  # The queries are positions, and not rows.
+        if request.later_only:  # The queries are ids, and not rows.
             text = self._order.by_id.take(request.queries)
         else:
             text = self._letters(request.queries)
         return sweep(request, text, self.space.scorer, self._blocks, self._tallest, out)
 
     def are_exact(self, rows: Rows) -> Mask:
-        if not self._steps_are_distances or not len(rows):
+        """Which of these queries get true distances, and not lower bounds."""
+        if self._all_get_bounds or not len(rows):
             return np.zeros(len(rows), bool)
-        symbols, starts, lengths, _ = self._letters(rows)
-        lengths = np.maximum(lengths, 0)
-        # A running count of shared symbols is equal at both ends of a query that has none.
-        shared_before = offsets(self._order.is_shared[symbols[ranges(starts, lengths)]])
-        return np.asarray(np.diff(shared_before[offsets(lengths)]) == 0)
+        text = self._letters(rows)
+        lengths = np.maximum(text.lengths, 0)  # A string that a key has emptied has the length -1.
+        symbols = text.symbols[ranges(text.starts, lengths)]
+        shared_so_far = offsets(self._order.is_shared[symbols])
+        shared_per_query = np.diff(shared_so_far[offsets(lengths)])
+        return np.asarray(shared_per_query == 0)
 
     def extended(self, space: Space) -> Search | None:
         """A copy for queries from new rows, or None for tokens, whose characters may change."""
@@ -138,7 +158,7 @@ class _BandSearch(ShrinkingSearch):
 
     @functools.cached_property
     def positions(self) -> Rows:  # type: ignore[override]
-        """Each row's position in the order of the blocks."""
+        """Each row's id. The base class sorts the queries by it."""
         return ranks(self._order.rows)
 
     def _letters(self, rows: Rows) -> Letters:

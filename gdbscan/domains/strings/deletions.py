@@ -5,10 +5,13 @@ the shorter also has. For example, "cart" and "cut" both have the variant "ct". 
 a string are those that share a variant with it. They are found in three steps, each on threads:
 
 1. Each variant becomes an *entry*: 32 bits of hash, followed by its string's id (see `variants`).
-2. The entries are sorted, a partition at a time (see `partitions`). Those with one hash then form a
-   posting list in order of id. Most hashes occur once, and are dropped before the sort.
+2. The entries are sorted, a partition at a time. Those with one hash then form a posting list in
+   order of id. Most hashes occur once, and are dropped before the sort.
 3. Each string gets a *reference* to each of its posting lists: its id, followed by a position in
    the entries. Sorting the references brings together those that one query must follow.
+
+A *partition* has the entries, or the references, with the same highest bits (Manegold, Boncz and
+Kersten 2002). It fits in the processor's cache, and is one thread's task.
 
 An *id* numbers the strings by descending length. Indices are cast to unsigned types, for which
 numba skips its test for a negative index.
@@ -16,11 +19,12 @@ numba skips its test for a negative index.
 
 import functools
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from gdbscan.arrays import Array, Rows, batches
+from gdbscan.arrays import Array, Rows, batches, offsets
 from gdbscan.domains.strings.bounds import Bounds
 from gdbscan.domains.strings.filtering import (
     MAX_WORK,
@@ -31,7 +35,6 @@ from gdbscan.domains.strings.filtering import (
     strings_in,
 )
 from gdbscan.domains.strings.hashing import entry_hash, entry_id, hash_slot
-from gdbscan.domains.strings.partitions import partition_bits, partitioned
 from gdbscan.domains.strings.space import StringSpace
 from gdbscan.domains.strings.variants import lengths_by_size, variant_entries, variant_tasks
 from gdbscan.domains.strings.verify import FETCHED_AHEAD, P, Q
@@ -42,12 +45,17 @@ from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.policy import Tunable
 from gdbscan.runtime.run import Run, current_run
 
+T = TypeVar("T")
+
 ENTRIES_PER_TASK = Tunable(1 << 17)
 """So many entries stay in the cache between the kernel that makes them and the one that reads."""
 
 _POSITION_BITS = 32  # A reference has so many bits for a position.
 _MAX_ENTRIES = 2**31
 _SLOTS_PER_ENTRY = 8  # About one in so many lone entries then escapes `_drop_lone_entries`.
+_ITEMS_PER_PARTITION = 1 << 16  # So many take half a megabyte.
+_MAX_PARTITION_BITS = 10  # With more partitions, writing to all at once would miss the cache too.
+_COUNT_ONLY = np.empty(0, np.uint64)
 _ONE = np.uint64(1)
 
 # These three are in seconds.
@@ -102,11 +110,11 @@ class _DeletionSearch(FilterSearch):
     def __init__(self, space: StringSpace, need: Need, run: Run) -> None:
         super().__init__(space, need, run)
         tasks = variant_tasks(self.text, space.encoded.histogram, self.bounds, ENTRIES_PER_TASK())
-        bits = partition_bits(sum(task.n * task.per_string for task in tasks))
+        bits = _partition_bits(sum(task.n * task.per_string for task in tasks))
         factors = np.random.default_rng(0).integers(
             2**32, size=len(space.encoded.histogram), dtype=np.uint32
         )
-        self._entries, cuts = partitioned(
+        self._entries, cuts = _partitioned(
             lambda task: variant_entries(task, self.text, factors), tasks, 64 - bits, bits, run
         )
         # Only the front of each partition stays in use: `_sizes[i]` entries from `_starts[i]` on.
@@ -138,11 +146,11 @@ class _DeletionSearch(FilterSearch):
         # The references are partitioned by the highest bits of their ids. Sorting each partition
         # then sorts them all.
         id_bits = self.n.bit_length()
-        bits = min(partition_bits(int(self._sizes.sum())), id_bits)
+        bits = min(_partition_bits(int(self._sizes.sum())), id_bits)
         ids_per_partition = 2 ** (id_bits - bits)
         tasks = list(batches(self._sizes, ENTRIES_PER_TASK()))
         run = current_run()
-        items, cuts = partitioned(produce, tasks, _POSITION_BITS + id_bits - bits, bits, run)
+        items, cuts = _partitioned(produce, tasks, _POSITION_BITS + id_bits - bits, bits, run)
         starts = np.empty(self.n + 1, np.intp)
 
         def sort(partition: int) -> None:
@@ -155,6 +163,43 @@ class _DeletionSearch(FilterSearch):
 
         run.map(sort, range(self.n // ids_per_partition + 1))
         return _References(items, starts)
+
+
+def _partition_bits(items: int) -> int:
+    """How many of their highest bits should partition about so many items."""
+    return min(max((items // _ITEMS_PER_PARTITION).bit_length(), 1), _MAX_PARTITION_BITS)
+
+
+def _partitioned(
+    produce: Callable[[T], Array], tasks: Sequence[T], shift: int, bits: int, run: Run
+) -> tuple[Array, Rows]:
+    """The items of all tasks grouped by `item >> shift`, and where each partition starts.
+
+    The items are produced twice, and never stored out of order: once to count how many each task
+    has for each partition, and once to write them to the places that follow from those counts. So
+    `produce` must give the same items each time, and all must be below `2 ** (shift + bits)`.
+    """
+    counts = np.zeros((len(tasks), 2**bits), np.intp)
+    numbers = range(len(tasks))
+    run.map(lambda i: _scatter(produce(tasks[i]), shift, counts[i], _COUNT_ONLY), numbers)
+
+    starts = offsets(counts.sum(axis=0))
+    # `cursors[task, partition]` is where that task writes its first item of that partition.
+    cursors = starts[:-1] + np.cumsum(counts, axis=0) - counts
+    items = np.empty(starts[-1], np.uint64)
+    run.map(lambda i: _scatter(produce(tasks[i]), shift, cursors[i], items), numbers)
+    return items, starts
+
+
+@kernel
+@borrowing
+def _scatter(items: Array, shift: int, cursors: Rows, out: Array) -> None:
+    """Write each item at its partition's cursor, unless `out` is empty, and advance that cursor."""
+    for i in range(len(items)):
+        partition = items[i] >> np.uint64(shift)
+        if len(out):
+            out[np.uint64(cursors[partition])] = items[i]
+        cursors[partition] += 1
 
 
 def _posting_lists(entries: Array, bits: int) -> int:

@@ -29,6 +29,7 @@ from gdbscan.runtime.jit import borrowing, kernel, popcount, trailing_zeros
 from gdbscan.runtime.policy import is_small, prefers_kernel
 
 _FEW_QUERIES = 64  # For more queries, rapidfuzz's scan repays the work of preparing the strings.
+_SPARE_CANDIDATES = 64  # The filter may pass a quarter of the others, and so many more.
 
 _cached_bounds = functools.lru_cache(16)(bounds_for)
 
@@ -37,8 +38,12 @@ class GrowingStrings(StringSpace):
     """Keeps the objects as they came, and makes a `StringSpace` of those that are measured.
 
     Tokens are then numbered afresh, which changes no distance. What needs all strings at once comes
-    from `_whole`, a `StringSpace` of all rows that is made on first use. So the attributes that the
-    base class sets when it reads the strings are properties here.
+    from `_whole`, a `StringSpace` of all rows that is made on first use.
+
+    It inherits so that the string indexes accept it, but has none of the base class's private
+    state. So it overrides the methods that read that state, and replaces `keep` by `take`. The rest
+    (`pick`, `close`, `share`, `view`, ...) read only public attributes. A new one of those must be
+    copied in `__init__`, or if it depends on the strings, be a property that asks `_whole`.
     """
 
     def __init__(self, space: StringSpace, data: Data) -> None:
@@ -98,8 +103,8 @@ class GrowingStrings(StringSpace):
         space.n = self.n + data.n
         space._objects = appended(self._objects, data.boxed)
         space._add_signatures()
-        for cached in "_whole", "_words", "_shares":  # They lack the new rows.
-            vars(space).pop(cached, None)
+        space._forget_cached()
+        vars(space).pop("_whole", None)
         return space
 
     def measure(self, p: Rows, q: Rows, cutoff: float) -> Floats:
@@ -110,13 +115,15 @@ class GrowingStrings(StringSpace):
         return both.measure(rows_of_p, rows_of_p + len(p), cutoff)
 
     def within(self, rows: Rows, others: Rows, eps: float) -> Pairs:
-        has_signatures = len(self._signatures) > 0
-        if has_signatures and len(rows) <= _FEW_QUERIES:
+        """By the filter if it applies and passes few pairs, and otherwise by rapidfuzz's scan."""
+        all_have_signatures = 0 < len(self._signatures) == self.n
+        if all_have_signatures and len(rows) <= _FEW_QUERIES:
             bounds = _cached_bounds(self.scorer, eps, self._longest)
-            capacity = len(others) // 4 + _FEW_QUERIES  # With more, the filter does not pay.
+            capacity = len(others) // 4 + _SPARE_CANDIDATES
             others = np.ascontiguousarray(others)
             p, q = _candidates(rows, others, self._lengths, self._signatures, bounds, capacity)
-            if len(p) < capacity:
+            was_cut_short = len(p) == capacity
+            if not was_cut_short:
                 return self.close(p, q, eps)
         if self._is_worth_reading_all(len(others)):
             return self._whole.within(rows, others, eps)
@@ -138,11 +145,11 @@ class GrowingStrings(StringSpace):
         return is_read_already or 2 * count > self.n
 
     def _add_signatures(self) -> None:
-        """Find the lengths and signatures that are missing, if `_candidates` can use them."""
+        """Find the lengths and signatures of all rows that lack them, or leave that for later."""
         if not (self.scorer.is_edit_distance or self.scorer.is_jaro):
-            return
+            return  # Signatures say nothing about this distance.
         if is_small(self.n) or not prefers_kernel(self.n):
-            return
+            return  # The filter would not yet repay the wait for its kernels.
         codes, starts, lengths = _as_bytes(self._objects[len(self._lengths) :].tolist())
         self._longest = int(lengths.max(initial=self._longest))
         self._signatures = appended(self._signatures, fixed_signatures(codes, starts, lengths))
@@ -212,6 +219,7 @@ def _candidates(
 def _allowed_bits(bounds: Bounds, length: int, allowed: Rows) -> None:
     """For each length of a neighbour, write how many bits of its signature may differ, or -1."""
     for other_length in range(len(allowed)):
+        # The common prefix is unknown, so this allows for the largest bonus of Jaro-Winkler.
         unmatched = unmatched_in_both(bounds, length, other_length, MAX_PREFIX)
         allowed[other_length] = unmatched if unmatched >= abs(length - other_length) else -1
 

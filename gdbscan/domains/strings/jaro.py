@@ -5,7 +5,7 @@ With m matches and t transpositions, strings of lengths a and b have the Jaro si
 each of up to four characters of a common prefix.
 
 rapidfuzz's versions round these differently, and at exactly 7/10 some grant the bonus. So its score
-serves only to recover m and t. `space` passes every such score through `exact_distances`.
+serves only to recover m and t. `measuring` passes every such score through `exact_distances`.
 """
 
 from collections.abc import Iterable

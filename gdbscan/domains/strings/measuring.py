@@ -167,7 +167,7 @@ def seconds_per_pair(scorer: Scorer, column: StringColumn, is_outlier: Mask | No
 
 def _scores_against(scorer: Scorer, long: str, short: list[str], cutoff: float) -> Floats:
     """rapidfuzz's score of one long string and each of some short ones."""
-    if scorer.count_edits is None:
+    if scorer.raw_distance is None:
         return _scores_in_batches(
             long, short, scorer=scorer.function, score_cutoff=scorer.score_cutoff(cutoff)
         )
@@ -178,7 +178,7 @@ def _scores_against(scorer: Scorer, long: str, short: list[str], cutoff: float) 
     edits = (len(long) - lengths).astype(np.float64)  # The difference in length is a lower bound.
     if (edits / scale <= cutoff).any():
         prefix = _sufficient_prefix(long, set("".join(short)), int(lengths.max()))
-        edits = _scores_in_batches(prefix, short, scorer=scorer.count_edits)
+        edits = _scores_in_batches(prefix, short, scorer=scorer.raw_distance)
         edits += len(long) - len(prefix)
     return edits / scale
 

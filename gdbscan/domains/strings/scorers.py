@@ -4,6 +4,9 @@ A `Scorer` is a rapidfuzz function together with those facts. The indexes' kerne
 every distance. They count *steps*, which are edits of one of the four kinds below, and a scorer
 says how its distance relates to their number.
 
+For example, OSA counts "ab" and "ba" as 1 apart. A swap is one step of the kind `SWAPS`, so its
+`step_factor` is 1. It is two of Levenshtein's edits, so its `edit_factor` is 2.
+
 To let the indexes serve another of rapidfuzz's distances, add a line to `KNOWN`.
 """
 
@@ -43,8 +46,11 @@ class Scorer:
     triangle: bool = False
     """Whether the triangle inequality holds."""
     edit_factor: int = 0
-    """Above 0 for an edit distance. At distance d, at most d characters of the longer string then
-    lie outside a longest common subsequence, and Levenshtein's is at most `edit_factor * d`."""
+    """At distance d, Levenshtein's is at most `edit_factor * d`. It is 0 if no such bound holds.
+
+    Any other value declares an *edit distance*, which promises one more thing: at most d characters
+    of the longer string lie outside a longest common subsequence.
+    """
     step_kind: int = EDITS
     """The steps that the kernels count in its place."""
     step_factor: float = 1
@@ -55,8 +61,12 @@ class Scorer:
     """Whether a normalized distance is divided by the sum of the lengths, not by the longer."""
     prefix_weight: float | None = None
     """Winkler's weight, if this is a Jaro distance."""
-    count_edits: Callable[..., Any] | None = None
-    """The distance before it is normalized, if it may insert a character anywhere for one edit."""
+    raw_distance: Callable[..., Any] | None = None
+    """The distance before it is normalized, by which `measuring` compares a very long string.
+
+    It takes only a prefix of that string, and adds 1 for each further character. So this is None
+    unless a character can be inserted anywhere for one edit.
+    """
     slowness: float = 1
     """rapidfuzz's time for a pair, relative to that of Levenshtein's distance."""
 
@@ -149,15 +159,22 @@ def _exact_distance(score: float) -> float:
 
 
 def _both_forms(
-    module: Any, kind: type[Scorer] = Scorer, triangle: bool = False, **facts: Any
+    module: Any,
+    kind: type[Scorer] = Scorer,
+    *,
+    triangle: bool = False,
+    is_ratio: bool = False,
+    inserts_anywhere: bool = False,
+    **facts: Any,
 ) -> list[Scorer]:
-    """The scorers of a rapidfuzz module's `distance` and `normalized_distance`."""
-    if module in (rf.Levenshtein, rf.Indel, rf.LCSseq, rf.OSA, rf.DamerauLevenshtein):
-        facts["count_edits"] = module.distance
-    is_ratio = module in (rf.Jaro, rf.JaroWinkler)  # Even their plain `distance` is a ratio.
+    """The scorers of a rapidfuzz module's `distance` and `normalized_distance`.
+
+    `triangle` and `is_ratio` describe the first. `inserts_anywhere` gives both a `raw_distance`.
+    """
+    facts["raw_distance"] = module.distance if inserts_anywhere else None
     return [
-        kind(module.distance, is_ratio, triangle, **facts),
-        kind(module.normalized_distance, True, **facts),
+        kind(module.distance, normalized=is_ratio, triangle=triangle, **facts),
+        kind(module.normalized_distance, normalized=True, triangle=False, **facts),
     ]
 
 
@@ -165,19 +182,35 @@ TOKEN_SET = _TokenSet(fuzz.token_set_ratio, normalized=True, slowness=100)
 KNOWN = {
     scorer.function: scorer
     for scorer in [
-        *_both_forms(rf.Levenshtein, triangle=True, edit_factor=1),
+        *_both_forms(rf.Levenshtein, triangle=True, inserts_anywhere=True, edit_factor=1),
         *_both_forms(rf.Hamming, triangle=True, edit_factor=1, step_kind=MISMATCHES, slowness=3),
+        # These two count all that lies outside a common prefix or suffix. Edits only bound that.
         *_both_forms(rf.Prefix, triangle=True, edit_factor=1, exact_up_to=0, slowness=3),
         *_both_forms(rf.Postfix, triangle=True, edit_factor=1, exact_up_to=0, slowness=3),
-        *_both_forms(rf.Indel, triangle=True, edit_factor=1, step_kind=INDELS, divides_by_sum=True),
         *_both_forms(
-            rf.LCSseq, triangle=True, edit_factor=2, step_kind=INDELS, step_factor=2, exact_up_to=0
+            rf.Indel,
+            triangle=True,
+            inserts_anywhere=True,
+            edit_factor=1,
+            step_kind=INDELS,
+            divides_by_sum=True,
         ),
-        *_both_forms(rf.OSA, edit_factor=2, step_kind=SWAPS),
+        *_both_forms(
+            rf.LCSseq,
+            triangle=True,
+            inserts_anywhere=True,
+            # It counts the unmatched characters of the longer string. The other may have as many.
+            edit_factor=2,
+            step_kind=INDELS,
+            step_factor=2,
+            exact_up_to=0,
+        ),
+        *_both_forms(rf.OSA, inserts_anywhere=True, edit_factor=2, step_kind=SWAPS),
         *_both_forms(
             rf.DamerauLevenshtein,
             _Damerau,
             triangle=True,
+            inserts_anywhere=True,
             edit_factor=2,
             step_kind=SWAPS,
             # A swap across a gap takes 2 edits or more, and one step more than that.
@@ -185,8 +218,8 @@ KNOWN = {
             exact_up_to=2,
             slowness=50,
         ),
-        *_both_forms(rf.Jaro, prefix_weight=0.0, slowness=2),
-        *_both_forms(rf.JaroWinkler, prefix_weight=0.1, slowness=2),
+        *_both_forms(rf.Jaro, is_ratio=True, prefix_weight=0.0, slowness=2),
+        *_both_forms(rf.JaroWinkler, is_ratio=True, prefix_weight=0.1, slowness=2),
     ]
 }
 """The scorer of each of rapidfuzz's distance functions."""

@@ -147,8 +147,7 @@ class StringSpace(Space):
             self.emptied = self.emptied[rows] if (self.emptied[rows] >= 0).any() else None
         if self._is_outlier is not None:
             self._is_outlier = self._is_outlier[rows]
-        for name in _CACHED_PROPERTIES:
-            vars(self).pop(name, None)
+        self._forget_cached()
 
     def view(self, kind: type[V]) -> V | None:
         if kind is StringView:
@@ -180,6 +179,11 @@ class StringSpace(Space):
         if self.emptied is None:
             return first_equal(strings)
         return first_equal(zip(strings, self.emptied[rows].tolist(), strict=True))
+
+    def _forget_cached(self) -> None:
+        """Drop the values of all cached properties, once the rows have changed."""
+        for name in _CACHED_PROPERTIES:
+            vars(self).pop(name, None)
 
     @functools.cached_property
     def _growing(self) -> Space:

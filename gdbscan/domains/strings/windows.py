@@ -8,6 +8,12 @@ The positions are taken a *window* of up to eight at a time, which is one machin
 strings that equal another outside the window take part in its joins, as its *members*. With the
 window "ar" of "cart", those are the strings of length 3 or 4 that start with "c" and end with "t".
 
+A string has up to three numbers:
+
+- its *id*, which is its place among all strings by descending length;
+- its number `s` among a window's strings, which is its id less that of the first;
+- its number `m` among the members. There the shorter come first, since they are selected first.
+
 `octets[i]` is the eight characters from i on as one number, the first in the lowest byte. Indices
 are cast to unsigned types, for which numba skips its test for a negative index.
 """
@@ -44,7 +50,7 @@ class _Window(NamedTuple):
     total: int
     """How many windows that length has."""
     first_id: int
-    """The position of its first string in `Packed`."""
+    """The id of its first string."""
     origin: int
     """Where that string's characters start."""
     n_longer: int
@@ -52,7 +58,7 @@ class _Window(NamedTuple):
 
 
 class _JoinScratch(NamedTuple):
-    """Working arrays. The members are numbered from 0 too, but the shorter ones first."""
+    """Working arrays, which each window or join overwrites."""
 
     outside: Array
     """For each string, the hash of its characters outside the window."""
@@ -85,6 +91,8 @@ def join_windows(
     """A row of two ids and their edits for each pair, or None if they are past the capacity.
 
     Window i is number `numbers[i]` of the length `lengths[i]`. None has more strings than `most`.
+    The windows of a length must follow each other with no gap, since each updates the hashes of the
+    one before. Only the first of a call may have any number.
     """
     size = most + 1
     scratch = _JoinScratch(
@@ -106,8 +114,7 @@ def join_windows(
 @borrowing
 def _join(text: Packed, lengths: Rows, numbers: Rows, scratch: _JoinScratch, out: Array) -> int:
     """Write the pairs to `out`. Returns how many they are, or `_OVERFLOW`."""
-    outside, flags, members, words, hashes, table, earlier, chained = scratch
-    codes, octets = text.codes, text.octets
+    outside, members, octets = scratch.outside, scratch.members, text.octets
     found = work = 0
     for w in range(len(lengths)):
         window = _window(text, lengths[w], numbers[w])
@@ -117,41 +124,75 @@ def _join(text: Packed, lengths: Rows, numbers: Rows, scratch: _JoinScratch, out
             _add_hashes(octets, window, window.number, -1, outside)
         else:
             _hash_outside(octets, window, outside)
-        n_shorter, n_members = _select_members(outside, window, flags, members)
+        n_shorter, n_members = _select_members(outside, window, scratch.flags, members)
         if not n_members:
             continue
         for m in range(n_members):
-            words[m] = octets[np.uint64(_start_of(window, members[m]) + start)]
+            scratch.words[m] = octets[np.uint64(_start_of(window, members[m]) + start)]
 
         for i in range(start, max(stop, 1)):  # Empty strings have no position, but need one join.
-            before = _low_bytes(i - start)  # The window's characters before position i.
-            kept = _low_bytes(max(stop - start - 1, 0))  # The window less one character.
-            for m in range(n_members):
-                word = words[m]
-                if m >= n_shorter:  # It loses its character i: the later ones move down a byte.
-                    word = (word & before) | ((word >> _BYTE_BITS) & ~before)
-                hashes[m] = _hash(word & kept, np.uint64(outside[members[m]]))
-
-            # Each member is compared with the earlier ones in its slot.
-            for k in range(_chain(hashes, n_shorter, n_members, table, earlier, chained)):
-                m = other = chained[k]
-                while earlier[other] != n_members:
-                    other = earlier[other]
-                    work += 1
-                    if hashes[other] != hashes[m]:
-                        continue
-                    edits = _edits_at(codes, octets, window, members[m], members[other], i)
-                    if edits == _NO_PAIR:
-                        continue
-                    if found == len(out):
-                        return _OVERFLOW
-                    out[found, P] = window.first_id + members[m]
-                    out[found, Q] = window.first_id + members[other]
-                    out[found, STEPS] = edits
-                    found += 1
-                if work > _WORK_PER_PAIR * len(out) + len(codes):
-                    return _OVERFLOW
+            _hash_members(scratch, n_shorter, n_members, i - start, stop - start)
+            found, work = _join_at(text, window, i, scratch, n_shorter, n_members, out, found, work)
+            if found == _OVERFLOW:
+                return _OVERFLOW
     return found
+
+
+@borrowing
+def _hash_members(
+    scratch: _JoinScratch, n_shorter: int, n_members: int, dropped: int, width: int
+) -> None:
+    """Write the members' `hashes`, the longer ones' without the window's character `dropped`."""
+    outside, members, words, hashes = (
+        scratch.outside,
+        scratch.members,
+        scratch.words,
+        scratch.hashes,
+    )
+    before = _low_bytes(dropped)
+    kept = _low_bytes(max(width - 1, 0))
+    for m in range(n_members):
+        word = words[m]
+        if m >= n_shorter:  # The characters after the dropped one move down a byte.
+            word = (word & before) | ((word >> _BYTE_BITS) & ~before)
+        hashes[m] = _hash(word & kept, np.uint64(outside[members[m]]))
+
+
+@borrowing
+def _join_at(
+    text: Packed,
+    window: _Window,
+    i: int,
+    scratch: _JoinScratch,
+    n_shorter: int,
+    n_members: int,
+    out: Array,
+    found: int,
+    work: int,
+) -> tuple[int, int]:
+    """Add the pairs of position i to `out`. Returns the new `found`, or `_OVERFLOW`, and `work`."""
+    codes, octets = text.codes, text.octets
+    _, _, members, _, hashes, table, earlier, chained = scratch
+    # Each member is compared with the earlier ones in its slot.
+    for k in range(_chain(hashes, n_shorter, n_members, table, earlier, chained)):
+        m = other = chained[k]
+        while earlier[other] != n_members:
+            other = earlier[other]
+            work += 1
+            if hashes[other] != hashes[m]:
+                continue
+            edits = _edits_at(codes, octets, window, members[m], members[other], i)
+            if edits == _NO_PAIR:
+                continue
+            if found == len(out):
+                return _OVERFLOW, work
+            out[found, P] = window.first_id + members[m]
+            out[found, Q] = window.first_id + members[other]
+            out[found, STEPS] = edits
+            found += 1
+        if work > _WORK_PER_PAIR * len(out) + len(codes):
+            return _OVERFLOW, work
+    return found, work
 
 
 @borrowing
@@ -195,7 +236,8 @@ def _add_hashes(octets: Array, window: _Window, number: int, sign: int, outside:
     characters = _low_bytes(stop - start)
     at = window.origin + start
     for s in range(window.n_strings):
-        # Past the character that they lack, the shorter strings lie one position further forward.
+        # Past the character that they lack, the shorter strings have a window one position earlier.
+        # The current window is read so too, to subtract just what was added while it lay ahead.
         if s == window.n_longer and number >= window.number:
             at -= 1
         outside[s] += sign * np.intp(_hash(octets[np.uint64(at)] & characters, np.uint64(number)))
@@ -272,10 +314,11 @@ def _edits_at(
     """The 0 or 1 edits between two strings that are equal but for position i, or `_NO_PAIR`."""
     a, b = _start_of(window, string), _start_of(window, longer)
     is_shorter = string >= window.n_longer
-    # Each pair must count in one join only. So equal strings count only at position 0, and of a run
-    # of equal letters only the first may be deleted: "book" meets "bok" at position 1, not at 2.
-    compared = b + i - 1 if is_shorter else a + i
-    differs = window.length > 0 and codes[np.uint64(b + i)] != codes[compared]
+    # Each pair must count in one join only, so past position 0 the longer string's character i must
+    # differ from a rival. For a replacement, that is the other string's character i. For a deletion
+    # it is its own previous one: "book" meets "bok" at position 1, and not at 2.
+    rival = b + i - 1 if is_shorter else a + i
+    differs = window.length > 0 and codes[np.uint64(b + i)] != codes[rival]
     if not (differs or i == 0):
         return _NO_PAIR
     rest = a + i if is_shorter else a + i + 1
