@@ -8,6 +8,7 @@ from oracle import outcome
 from rapidfuzz import distance as rf
 
 import gdbscan as gd
+from gdbscan.domains.strings import growing
 
 WORDS = ["form", "from", "fork", "forks", "", "okafor"]
 
@@ -73,3 +74,13 @@ def test_a_string_metric_is_its_function_and_has_no_options():
     assert pickle.loads(pickle.dumps(metric)) == metric != gd.metric("osa")
     with pytest.raises(ValueError, match="has no options"):
         gd.metric("levenshtein", foo=3)
+
+
+def test_rows_that_are_added_without_kernels_are_found(monkeypatch):
+    # A space that was pickled with signatures may grow in a process that has no kernels yet.
+    monkeypatch.setattr(growing, "is_small", lambda n: False)
+    monkeypatch.setattr(growing, "prefers_kernel", lambda n: True)
+    space = gd.metric("levenshtein").bind(gd.Data(WORDS)).extended(gd.Data(["okafors"]))
+    monkeypatch.setattr(growing, "prefers_kernel", lambda n: False)
+    space = space.extended(gd.Data(["okafo"]))
+    assert sorted(space.within(np.array([7]), np.arange(8), 1).q) == [5, 7]
