@@ -243,7 +243,7 @@ def offer(request: Scan, heap: Floats, p: int, q: int, distance: float, out: Pai
     out.q[at] = q
     out.distance[at] = distance  # type: ignore[index]
     if request.k:
-        replace_largest(heap, _radius_after(request, distance))
+        replace_largest(heap[np.newaxis], 0, _radius_after(request, distance))
     return at + 1
 
 
@@ -262,17 +262,18 @@ def finish_query(request: Scan, heap: Floats, out: Pairs, start: int, stop: int)
 
 
 @borrowing
-def replace_largest(heap: Floats, value: float) -> None:
-    """Replace the root of a max-heap by a smaller value, and sift that down."""
-    parent, child = 0, 1
-    while child < len(heap):
-        if child + 1 < len(heap) and heap[child + 1] > heap[child]:
-            child += 1
-        if heap[child] <= value:
+def replace_largest(heaps: Floats, i: int, value: float) -> None:
+    """Replace the root of the max-heap `heaps[i]` by a smaller value, and sift that down."""
+    k = heaps.shape[1]
+    at = 0
+    while 2 * at + 1 < k:
+        child = 2 * at + 1
+        child += heaps[i, child + (child + 1 < k)] > heaps[i, child]  # The larger, with no branch.
+        if heaps[i, child] <= value:
             break
-        heap[parent] = heap[child]
-        parent, child = child, 2 * child + 1
-    heap[parent] = value
+        heaps[i, at] = heaps[i, child]
+        at = child
+    heaps[i, at] = value
 
 
 @borrowing

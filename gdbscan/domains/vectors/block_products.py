@@ -31,11 +31,11 @@ from gdbscan.domains.vectors.lanes import (
     inlined,
     load,
     not_equal,
-    replace_largest,
     without_first,
 )
 from gdbscan.domains.vectors.sketch import SLACK, Panels, Sketched
 from gdbscan.domains.vectors.tree import MAX_STEPS
+from gdbscan.indexes.shrinking import replace_largest
 from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.simd import LANES, Code, aligned_empty, operation
 

@@ -18,9 +18,7 @@ from numba.core.imputils import RefType, iternext_impl
 from numba.extending import intrinsic, lower_builtin
 from numba.np.arrayobj import populate_array
 
-from gdbscan.arrays import Floats
 from gdbscan.domains.vectors.tree import MAX_DEPTH, Tree
-from gdbscan.runtime.jit import borrowing
 from gdbscan.runtime.simd import LANES, Code, operation, register_vector
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -193,18 +191,3 @@ def insert_sorted(code: Code, values: Any, ordered: Any) -> None:
         new = build.load(carried)
         code.store(code.minimum(new, old), ordered, at)
         build.store(code.maximum(new, old), carried)
-
-
-@borrowing
-def replace_largest(heaps: Floats, i: int, value: float) -> None:
-    """Replace the root of the max-heap `heaps[i]` by a smaller value, and sift that down."""
-    k = heaps.shape[1]
-    at = 0
-    while 2 * at + 1 < k:
-        child = 2 * at + 1
-        child += heaps[i, child + (child + 1 < k)] > heaps[i, child]  # The larger, with no branch.
-        if heaps[i, child] <= value:
-            break
-        heaps[i, at] = heaps[i, child]
-        at = child
-    heaps[i, at] = value

@@ -30,7 +30,6 @@ from numba import types
 from numba.core import cgutils
 
 from gdbscan.arrays import BLOCK, Array, Floats, Mask, Rows, ranges
-from gdbscan.domains.vectors.lanes import replace_largest
 from gdbscan.domains.vectors.prefixes import (
     LONGEST_SUFFIX,
     ColumnRanks,
@@ -41,6 +40,7 @@ from gdbscan.domains.vectors.prefixes import (
 from gdbscan.domains.vectors.similarity import SimilaritySearch, Wanted
 from gdbscan.domains.vectors.sparse import SparseVectors
 from gdbscan.engine.union_find import CachedLabels
+from gdbscan.indexes.shrinking import replace_largest
 from gdbscan.pairs import Pairs
 from gdbscan.protocols.predicates import Joined
 from gdbscan.protocols.spaces import Space

@@ -25,7 +25,6 @@ from gdbscan.domains.vectors.lanes import (
     node_stack,
     not_equal,
     occupied,
-    replace_largest,
     store,
     without_first,
 )
@@ -33,6 +32,7 @@ from gdbscan.domains.vectors.sums import SUM_MARGIN
 from gdbscan.domains.vectors.tree import Tree
 from gdbscan.domains.vectors.tree_sums import LaneGeometry, packet_to_box, to_query
 from gdbscan.domains.vectors.tree_walk import Labels, TreeWalker, descend, push_children
+from gdbscan.indexes.shrinking import replace_largest
 from gdbscan.pairs import Pairs
 from gdbscan.runtime.jit import borrowing, kernel
 from gdbscan.runtime.simd import LANES
