@@ -1,9 +1,8 @@
 """`Data` gives the rest of the package one view of the user's objects, as rows numbered from 0.
 
 Every public function wraps its input in a `Data`, and metrics and predicates are bound to that.
-Its methods do three things: show the objects in several forms (`objects`, `columns`, `matrix`),
-make a new `Data` of some rows or fields (`take`, `select`), and read an argument that has a value
-for each row (`column`).
+Its methods come under four headings: the objects in several forms, a new `Data` of some rows or
+fields, reading an argument that has a value for each row, and telling which objects are equal.
 
 A `Data` is in one of three states, which `graph` and `are_nodes` tell apart:
 
@@ -12,6 +11,7 @@ A `Data` is in one of three states, which `graph` and `are_nodes` tell apart:
 - What `select` picked from nodes keeps the `graph`, but `are_nodes` is false.
 
 In any state `values` is the container, and `objects`, `boxed` and `stacked` are made from it.
+Objects that came as a series also keep a copy of that, in `series`.
 """
 
 import contextlib
@@ -76,8 +76,11 @@ class Data:
     """
     are_nodes: bool
     """Whether the objects are that graph's nodes themselves, and not what `key` picked of them."""
-    is_boxed_column = False
-    """Whether the source was an array of one column, in which each row is a list of one string."""
+    was_string_array_column = False
+    """Whether the source was an array of strings with the shape (n, 1), for readers of strings.
+
+    `values` no longer shows that, since it has each row as a list of one string.
+    """
     series: Any = None
     """A copy of the pandas, Polars or Arrow series that held the objects, if one did."""
     index: Any = None
@@ -87,19 +90,25 @@ class Data:
         source = frames.readable(source)
         holds_edges = expects_graph and not is_graph(source) and not is_sparse(source)
         if holds_edges or is_igraph(source) or isinstance(source, EdgeList):
-            self.graph = read_edges(source)
-            self.are_nodes = True
-            self.values = self.graph.names
-            self.n: int = len(self.values)
-        elif expects_graph and is_sparse(source):  # It is an adjacency matrix.
-            check_size(source)
-            self.graph = source
-            self.are_nodes = True
-            self.n = source.shape[0]  # `values` lists the nodes only on demand.
+            self._hold_edge_list(read_edges(source))
+        elif expects_graph and is_sparse(source):
+            self._hold_adjacency_matrix(source)
         else:
-            self._hold(source)
+            self._hold_objects(source)
 
-    def _hold(self, source: Any) -> None:
+    def _hold_edge_list(self, edges: EdgeList) -> None:
+        self.graph = edges
+        self.are_nodes = True
+        self.values = edges.names
+        self.n: int = len(self.values)
+
+    def _hold_adjacency_matrix(self, matrix: Any) -> None:
+        check_size(matrix)
+        self.graph = matrix
+        self.are_nodes = True
+        self.n = matrix.shape[0]  # The property `values` lists the nodes on demand.
+
+    def _hold_objects(self, source: Any) -> None:
         """Take a snapshot of a collection of objects, or of a NetworkX graph's nodes."""
         check_size(source)
         self.are_nodes = is_graph(source)
@@ -107,18 +116,20 @@ class Data:
         self.index = frames.index_of(source)
         if is_series(source):
             self.series = frames.copied(source)
-            # A metric may read such strings in bulk, so `values` lists them only on demand.
+            # A metric may read such strings in bulk, so the property `values` lists them on demand.
             if frames.has_string_type(source):
                 self.n = len(source)
                 return
         self.values = snapshot(source)
         self.n = len(self.values) if isinstance(self.values, list) else self.values.shape[0]
         if isinstance(source, np.ndarray) and source.shape[1:] == (1,) and self.n:
-            self.is_boxed_column = isinstance(source[0, 0], str | bytes)
+            self.was_string_array_column = isinstance(source[0, 0], str | bytes)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle leaves out the user's graph, though `are_nodes` stays as it is."""
         return vars(self) | {"graph": None}
+
+    # The objects in several forms.
 
     @functools.cached_property
     def values(self) -> Any:
@@ -204,6 +215,8 @@ class Data:
         """This row and its object, for a message."""
         return "row " + errors.row_number(row) + f" ({brief(self.objects[row])})"
 
+    # A new `Data` of some rows or fields.
+
     def take(self, rows: Rows) -> "Data":
         """The objects of these rows, in the same kind of container. It has no graph."""
         if is_frame(self.values):
@@ -231,6 +244,19 @@ class Data:
         is_column = self.series is None and is_frame(self.values) and self.values.shape[1] == 1
         return self.select(frames.column_names(self.values)) if is_column else self
 
+    def as_column(self) -> "Data":
+        """These values as a flat column, for the package's own use.
+
+        A table of one column becomes that column. Times keep their nanoseconds, which they would
+        lose as Python's objects.
+        """
+        column = self.unwrapped()
+        if isinstance(column.values, np.ndarray) and column.values.shape[1:] == (1,):
+            return column.select(0)
+        if column.series is not None and frames.has_nanoseconds(column.series):
+            return _typed(column.series)
+        return column
+
     def select(self, key: Key | None) -> "Data":
         """What `key` picks from each object. A node's fields are its attributes."""
         if key is None:
@@ -242,6 +268,8 @@ class Data:
         keys.graph = self.graph
         keys.index = self.index
         return keys
+
+    # Reading an argument that has a value for each row.
 
     def column(self, name: str, spec: Any) -> "Data":
         """Read the argument `name`, such as "weights", which gives one value for each row.
@@ -265,6 +293,10 @@ class Data:
             raise ValueError(f"{name} has {values.n} values for {self.n} rows. Give one a row.")
         return values.as_column()
 
+    def names_columns(self, spec: Any) -> bool:
+        """Whether this is a list of column names, and not a value for each row."""
+        return are_names(self, spec)
+
     def in_row_order(self, name: str, values: Any) -> Any:
         """These values, aligned by label if both they and the rows have labels."""
         if frames.index_of(values) is None:
@@ -282,6 +314,25 @@ class Data:
             for name in nodes[self.values[0]]
             if name in names
         }
+
+    def _nodes(self) -> list[Any]:
+        """The graph's node for each row, even if `values` holds what a key picked of them."""
+        if isinstance(self.graph, EdgeList):
+            return self.graph.names
+        return list(self.graph if is_graph(self.graph) else range(self.n))
+
+    def _check_weighs_nodes(self, spec: Any) -> None:
+        """Catch a user who passes `weights`, which is for nodes, but means the edges' `weight`."""
+        if spec is not True and not isinstance(spec, str):
+            return
+        if self.n and (spec is True or not self.node_attributes([spec])):
+            raise ValueError(
+                f"The node {brief(self.values[0])} has no attribute {spec!r}. weights= says how "
+                f"many objects each node stands for. To weigh the edges, pass weight={spec!r} to "
+                "scan, Structural or gd.metric."
+            )
+
+    # Which objects are equal.
 
     def hashables(self) -> list[Hashable]:
         """A stand-in for each object that equals another's only if type and value do.
@@ -301,59 +352,27 @@ class Data:
         This serves `by=` and `Same`, for which 1 equals 1.0, unlike in `hashables`.
         A missing value is an error, which calls these values by the argument's `name`.
         """
-        if is_frame(self.values) and self.values.shape[1]:
+        if is_frame(self.values) and self.values.shape[1]:  # Rows must agree in every column.
             columns = (Data(series) for series in frames.split(self.values))
             return first_equal_in_all([column.groups(name) for column in columns])
         has_times = self.series is not None and frames.holds_times(self.series)
         data = _typed(self.series) if has_times else self
-        if not isinstance(data.values, np.ndarray):
-            values = all_by_value(data.objects)
-        elif data.values.ndim == 1 and data.values.dtype.kind in "iu":  # No integer is missing.
-            return first_equal_rows(data.values[:, None])
-        else:
-            values = row_stand_ins(data.values)
-        first = first_equal(values)
-        for row in np.flatnonzero(first == np.arange(self.n)).tolist():
-            value = values[row]
+        is_array = isinstance(data.values, np.ndarray)
+        if is_array and data.values.ndim == 1 and data.values.dtype.kind in "iu":
+            return first_equal_rows(data.values[:, None])  # No integer is missing.
+        stand_ins = row_stand_ins(data.values) if is_array else all_by_value(data.objects)
+        first = first_equal(stand_ins)
+        distinct_rows = np.flatnonzero(first == np.arange(self.n))
+        self._check_none_missing(name, stand_ins, distinct_rows)
+        return first
+
+    def _check_none_missing(self, name: str, stand_ins: list[Any], rows: Rows) -> None:
+        for row in rows.tolist():
+            value = stand_ins[row]
             if any(map(is_missing, value if isinstance(value, tuple) else [value])):
                 raise ValueError(
                     f"{name} is missing in " + self.show(row) + ". Fill it or drop the row."
                 )
-        return first
-
-    def as_column(self) -> "Data":
-        """These values as a flat column, for the package's own use.
-
-        A table of one column becomes that column. Times keep their nanoseconds, which they would
-        lose as Python's objects.
-        """
-        column = self.unwrapped()
-        if isinstance(column.values, np.ndarray) and column.values.shape[1:] == (1,):
-            return column.select(0)
-        if column.series is not None and frames.has_nanoseconds(column.series):
-            return _typed(column.series)
-        return column
-
-    def _nodes(self) -> list[Any]:
-        """The graph's node for each row, even if `values` holds what a key picked of them."""
-        if isinstance(self.graph, EdgeList):
-            return self.graph.names
-        return list(self.graph if is_graph(self.graph) else range(self.n))
-
-    def _check_weighs_nodes(self, spec: Any) -> None:
-        """Catch a user who passes `weights`, which is for nodes, but means the edges' `weight`."""
-        if spec is not True and not isinstance(spec, str):
-            return
-        if self.n and (spec is True or not self.node_attributes([spec])):
-            raise ValueError(
-                f"The node {brief(self.values[0])} has no attribute {spec!r}. weights= says how "
-                f"many objects each node stands for. To weigh the edges, pass weight={spec!r} to "
-                "scan, Structural or gd.metric."
-            )
-
-    def names_columns(self, spec: Any) -> bool:
-        """Whether this is a list of column names, and not a value for each row."""
-        return are_names(self, spec)
 
 
 def _typed(series: Any) -> Data:

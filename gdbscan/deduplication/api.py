@@ -175,7 +175,7 @@ def _solve(problem: _Problem, n_jobs: int | None, progress: ProgressOption) -> _
 
 def _picking_key(data: Data, key: Key | None, others: list[Any]) -> Key | None:
     """The key, or else all columns but those that the other arguments name."""
-    if key is None and data.is_boxed_column:  # An array of strings with the shape (n, 1).
+    if key is None and data.was_string_array_column:  # An array of strings with the shape (n, 1).
         return 0
     if key is not None or not data.names:
         return key

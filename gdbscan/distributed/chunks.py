@@ -7,7 +7,8 @@ objects that lie near each other, which one task clusters. Parts overlap, so an 
 The tasks run in this order, with those of the parts between them:
 
 1. `load` reads and checks the chunk. Then `agree` compares all chunks, on the caller.
-2. `route` sends each object to its parts.
+2. `route` sends each object to its parts. For `duplicates="once"` it runs twice, and in between
+   `find_uncounted` tells it, from each part, which rows repeat another.
 3. `decide_cores` adds up the neighbours that the parts found for each shared object.
 4. `finish` collects the labels, and chooses the clusters of the remaining border objects.
 
@@ -25,8 +26,8 @@ import numpy as np
 from gdbscan.arrays import Array, Mask, Rows, common_type, sample
 from gdbscan.checks import brief
 from gdbscan.data import Data, is_sparse
-from gdbscan.distributed.job import LOCAL, Job
-from gdbscan.distributed.layout import LEARNS, Layout
+from gdbscan.distributed.job import LOCAL, Job, as_data
+from gdbscan.distributed.layout import NO_LEARNING_METRICS, Layout
 from gdbscan.distributed.tables import (
     Output,
     Table,
@@ -105,10 +106,12 @@ def load(job: Job, run: Run, piece: Any, weights: Any = None) -> Output:
     duplicates = None
     if callable(job.border):  # It sees the user's own objects, and each duplicate.
         objects["object"] = data.boxed
-    elif duplicates := Duplicates.if_many(balls):
+    elif duplicates := Duplicates.if_many(balls):  # A few would not repay the search for them.
         objects = take(objects, duplicates.firsts)
     weights = _read_weights(job.weights if weights is None else weights, data)
-    counted = one_of_each([balls], keys, weights) if job.once and duplicates else None
+    counted = None
+    if job.once and duplicates:  # Those that were not collapsed are left to `find_uncounted`.
+        counted = one_of_each([balls], keys, weights)
     chunk = _Chunk(data.n, objects, duplicates, weights, counted)
     return Output(chunk, summary=_summary(job, chunk, keys, balls.space))
 
@@ -117,13 +120,15 @@ def _summary(job: Job, chunk: _Chunk, keys: Data, space: Space) -> ChunkSummary:
     values = chunk.objects["value"]
     sample_size = min(_LARGEST_SAMPLE, len(values) // _SAMPLED_ONE_IN + _SMALLEST_SAMPLE)
     learnt = space.learnt()
+    if type(learnt) is object:  # This means "unknown", and would be unequal in any two chunks.
+        learnt = None
     extremes = _extremes(values)
     return ChunkSummary(
         n=chunk.n,
         distinct=len(values),
         sample=np.asarray(values.take(sample(len(values), sample_size), axis=0)),
         default_metric=None if job.metric else default_metric(keys),
-        learnt=None if type(learnt) is object else learnt,  # A bare object means "unknown".
+        learnt=learnt,
         extremes=extremes,
         columns=tuple(keys.names) if extremes is not None and keys.names else None,
         weight_kinds=WeightKinds() if chunk.weights is None else WeightKinds.of(chunk.weights),
@@ -138,10 +143,11 @@ def agree(job: Job, summaries: list[ChunkSummary]) -> None:
     metrics = {chunk.default_metric for chunk in summaries if chunk.default_metric}
     if len(metrics) > 1:
         raise TypeError(f"The chunks call for the metrics {sorted(metrics)}. Make them one kind.")
-    learnt = {chunk.learnt for chunk in summaries}
-    if len(learnt) > 1:
-        if len({chunk.sample.ndim for chunk in summaries}) == 1:
-            raise ValueError(LEARNS)
+    if len({chunk.learnt for chunk in summaries}) > 1:
+        # The rows of a matrix travel in two dimensions, and other objects in one.
+        are_read_alike = len({chunk.sample.ndim for chunk in summaries}) == 1
+        if are_read_alike:
+            raise ValueError(NO_LEARNING_METRICS)
         raise TypeError(
             "The metric reads some chunks as rows of a matrix, as Jaccard does with equally long "
             "lists of 0 and 1, and others not. If they all list elements, pass key=set."
@@ -168,7 +174,7 @@ def route(
 
     It also takes along whether it is `shared`, and a `tag`, from which a part can tell which of the
     object's pairs it has to count. The chunk's rows are numbered from `start`. `uncounted` is the
-    inbox with the rows that have a duplicate in another chunk, and so weigh nothing.
+    inbox with the rows that `find_uncounted` has found to weigh nothing.
     """
     chunk: _Chunk = loaded.state
     objects = chunk.objects | {
@@ -195,28 +201,39 @@ def route(
     return Output(outbox=outbox, copies=copies, shared=int(np.count_nonzero(shared)))
 
 
+def find_uncounted(job: Job, run: Run, chunk_starts: Rows, inbox: list[Output]) -> Output:
+    """On a part, for `duplicates="once"`: tell the chunks which rows weigh nothing.
+
+    Duplicates are neighbours, so any two meet in some part, where one of them is left to count.
+    """
+    if not (tables := received(inbox)):
+        return Output()
+    members = concatenate(tables)
+    data = as_data(members["value"])
+    rows = members["row"][~one_of_each([job.balls(data, run)], data, members["weight"])]
+    return Output(outbox=split_by_range({"row": rows}, rows, chunk_starts))
+
+
 def decide_cores(job: Job, run: Run, inbox: list[Output]) -> Output:
     """Add up the neighbours that the parts found for each shared row, and answer each part.
 
     For each such `row`, a `part` has sent the row's own `weight`, the weight of the `others` that
     it counted around it, and its `id` for the row's cluster. The answer for a core is the least of
-    those ids, and for any other row `NOISE`.
+    those ids, and for any other row `NOISE`. Answers name no rows, but keep the order of these.
     """
     if not (tables := received(inbox)):
         return Output()
     found = concatenate(tables)
     threshold = job.scale.threshold
     rows, firsts, which_row = np.unique(found["row"], return_index=True, return_inverse=True)
-    # `merged` adds up the parts' weights for each row. It stops at the threshold, so that no sum
-    # can overflow.
-    by_part = Additive(found["others"].astype(np.intp), threshold)
-    others = by_part.merged(which_row, len(rows)).weights
+    others = _capped_sums(found["others"], which_row, len(rows), threshold)
     is_core = others + found["weight"][firsts].astype(np.intp) >= threshold
     ids = found["id"][firsts]
     np.minimum.at(ids, which_row, found["id"])
     answers = {"id": np.where(is_core, ids, NOISE)[which_row]}
-    each_part = np.arange(found["part"][-1] + 2)  # The inbox is in the order of the parts.
-    return Output(outbox=split_by_range(answers, found["part"], each_part))
+    n_parts = found["part"][-1] + 1  # The inbox is in the order of the parts.
+    part_bounds = np.arange(n_parts + 1)
+    return Output(outbox=split_by_range(answers, found["part"], part_bounds))
 
 
 def finish(job: Job, run: Run, start: int, loaded: Output, inbox: list[Output]) -> Output:
@@ -279,15 +296,18 @@ def _object_weights(job: Job, chunk: _Chunk) -> Array:
     """The weight of each object together with its duplicates, in the job's integers."""
     scale = job.scale
     units = scale.units(np.ones(1, np.intp) if chunk.weights is None else chunk.weights)
-    core = Additive(np.broadcast_to(units, chunk.n), scale.threshold)
+    weights = np.broadcast_to(units, chunk.n)
     if chunk.counted is not None:
-        core = core.counting(chunk.counted)  # The other rows then weigh 0.
+        weights = weights * chunk.counted
     if chunk.duplicates:
-        # `merged` adds up each set of duplicates. Its kernel is compiled for ordinary arrays and
-        # not for a broadcast, hence the copy.
-        core = Additive(core.weights.copy(), core.threshold)
-        core = core.merged(chunk.duplicates.sets, len(chunk.duplicates.firsts))
-    return core.weights.astype(np.min_scalar_type(core.threshold))
+        n_sets = len(chunk.duplicates.firsts)
+        weights = _capped_sums(weights, chunk.duplicates.sets, n_sets, scale.threshold)
+    return weights.astype(np.min_scalar_type(scale.threshold))
+
+
+def _capped_sums(weights: Array, sets: Rows, n_sets: int, threshold: int) -> Rows:
+    """The sum of the weights in each set. It stops at the threshold, and so cannot overflow."""
+    return Additive(weights.astype(np.intp), threshold).merged(sets, n_sets).weights
 
 
 def _extremes(values: Any) -> Array | None:

@@ -183,7 +183,7 @@ def _add_steps(
     routed = route([[] for _ in loaded])
     if graph.job.once:  # For duplicates="once", a first round finds the duplicates across chunks.
         uncounted = [
-            graph.step(parts.find_uncounted, "a part", [starts], inbox)
+            graph.step(chunks.find_uncounted, "a part", [starts], inbox)
             for inbox in graph.shuffle("objects", routed, n_parts)
         ]
         routed = route(graph.shuffle("uncounted", uncounted, n_chunks))

@@ -36,7 +36,7 @@ from gdbscan.spaces.claims import spot_check_triangles
 MOST_COPIES = Tunable(100)
 """A plan that puts an object into more parts than this, on average, is refused."""
 
-LEARNS = (
+NO_LEARNING_METRICS = (
     "This metric learns from all of the data, which no worker has. Scale the columns first, and "
     "use a metric such as 'euclidean'. Or call .compute() to cluster in one process."
 )
@@ -65,9 +65,12 @@ class Part(NamedTuple):
         hashes = (rows * _FIBONACCI_HASH) >> 16  # The lowest bits of a product are poorly mixed.
         return hashes % self.groups
 
-    def is_home_of(self, members: Table, positions: Rows) -> Mask:
-        """Whether the cell holds the whole ball of each of these members, and owns its pairs."""
-        return self.cover.at_home(members["tag"])[positions]
+    def may_own_either_way(self, members: Table, pairs: Pairs, is_owned: Mask) -> Mask:
+        """True at least where this part owns (p, q), as `is_owned` says, or owns (q, p).
+
+        A cell owns (q, p) if `q` is at home in it. Where a cover has no homes, both have one owner.
+        """
+        return np.asarray(is_owned | self.cover.at_home(members["tag"])[pairs.q])
 
     def has_all_neighbors(self, members: Table) -> Mask:
         """Whether each member's whole ball is sure to be in this part."""
@@ -210,7 +213,7 @@ def _check_learns_nothing(space: Space, values: Array, job: Job, run: Run) -> No
         try:
             alone = job.balls(values[rows], run).space.distances(p, q)
         except ValueError:  # These are too few rows to learn from.
-            raise ValueError(LEARNS) from None
+            raise ValueError(NO_LEARNING_METRICS) from None
         among_all = space.distances(rows[p], rows[q])
         if not np.allclose(alone, among_all, _SAME_DISTANCE, 0, equal_nan=True):
-            raise ValueError(LEARNS)
+            raise ValueError(NO_LEARNING_METRICS)

@@ -5,9 +5,11 @@ clustered. An object that is in several parts is *shared*, and its chunk has by 
 it is a core. Two clusters that share a core are one.
 
 1. `link`, for each part, joins the part's *fragments*: the clusters that it found by itself, and
-   each single core that only its chunk has revealed.
+   each single core that only its chunk has revealed. For each border object that is in no fragment,
+   it lists the *candidates*: the cores whose cluster that object may join.
 2. `merge`, a single task, joins the clusters of all parts and gives them their final *labels*.
-3. `label`, for each part, sends those labels to the chunks.
+3. `label`, for each part, sends the labels of members and of candidates to the chunks. Those then
+   choose among the candidates.
 
 Between tasks a cluster goes by an *id*, which is the row of its first core in the collection. A
 task's `inbox` has the tables that other tasks sent to it, which are dicts of equally long arrays.
@@ -22,6 +24,7 @@ from gdbscan.arrays import Mask, Rows
 from gdbscan.distributed.job import Job
 from gdbscan.distributed.parts import Clusters, SearchedPart, candidate_cores, search_around
 from gdbscan.distributed.tables import (
+    Outbox,
     Output,
     Table,
     concatenate,
@@ -48,14 +51,14 @@ class _LinkedPart(NamedTuple):
     candidates: Table
     """The `row` of a border object, and a `core` that it may join, with that core's `fragment`."""
     cluster_of_fragment: Rows
-    """A position among the ids that went to `merge`."""
+    """For each fragment, the position of its cluster among the ids that went to `merge`."""
 
 
 def link(job: Job, run: Run, searched: Output, inbox: list[Output]) -> Output:
     """Now that all cores are known, link them, and find what each other member could join.
 
-    The inbox has an `id` for each shared member, in their order: the least that any part has for
-    its cluster, or NOISE if it is no core.
+    The inbox has an `id` for each shared member: the least that any part has for its cluster, or
+    NOISE if it is no core. The ids come in ascending order of row, as the members do.
     """
     part: SearchedPart | None = searched.state
     if part is None or not len(part.members["row"]):
@@ -66,25 +69,35 @@ def link(job: Job, run: Run, searched: Output, inbox: list[Output]) -> Output:
     revealed = shared_cores[~is_core[shared_cores]]
     is_core[revealed] = True
     fragments = _with_singletons(part.clusters, revealed)
+    sets, candidates = _link_fragments(job, run, part, fragments, is_core)
 
-    # One pass serves both the links and the borders, since it may have to search again.
+    # Each set of fragments is now a cluster. `merge` gets their ids, and which others mean them.
+    fragment_ids = rows[fragments.first_cores]
+    cluster_ids, cluster_of_fragment = _least_ids(sets, fragment_ids)
+    fragment_of_shared = fragments.of_member[shared_cores]
+    equal_ids = _equal_ids(cluster_ids, cluster_of_fragment[fragment_of_shared], ids_elsewhere)
+
+    members = {"row": rows, "fragment": fragments.of_member.astype(np.int32), "is_core": is_core}
+    candidate_table = _candidate_table(candidates, part.members, fragments)
+    linked = _LinkedPart(members, candidate_table, cluster_of_fragment)
+    return Output(linked, {_MERGE: [{"id": cluster_ids}, equal_ids]})
+
+
+def _link_fragments(
+    job: Job, run: Run, part: SearchedPart, fragments: Clusters, is_core: Mask
+) -> tuple[DisjointSets, Pairs]:
+    """The sets of fragments whose cores touch, and each border object `p` with its candidates `q`.
+
+    Both come from one pass over the pairs, since each pass may have to search for them again.
+    """
     balls = job.balls(part.members["value"], run)
     sets = DisjointSets(len(fragments.first_cores))
     candidates = [part.candidates]
     for pairs in _undecided_pairs(part, balls, run):
-        links = pairs.where(is_core[pairs.p] & is_core[pairs.q]).renumbered(fragments.of_member)
-        _unite(sets, links.p, links.q)
+        links = pairs.where(is_core[pairs.p] & is_core[pairs.q])
+        _unite(sets, fragments.of_member[links.p], fragments.of_member[links.q])
         candidates.append(candidate_cores(job, balls, _touching(pairs, is_core), fragments))
-
-    ids, cluster_of_fragment = _least_ids(sets, rows[fragments.first_cores])
-    cluster_of_shared = cluster_of_fragment[fragments.of_member[shared_cores]]
-    linked = _LinkedPart(
-        {"row": rows, "fragment": fragments.of_member.astype(np.int32), "is_core": is_core},
-        _candidate_table(Pairs.concatenate(candidates), part.members, fragments),
-        cluster_of_fragment,
-    )
-    tables = [{"id": ids}, _equal_ids(ids, cluster_of_shared, ids_elsewhere)]
-    return Output(linked, {_MERGE: tables})
+    return sets, Pairs.concatenate(candidates)
 
 
 def _shared_cores(members: Table, answers: list[Table]) -> tuple[Rows, Rows]:
@@ -153,13 +166,19 @@ def _equal_ids(ids: Rows, clusters: Rows, ids_elsewhere: Rows) -> Table:
 def merge(job: Job, run: Run, inbox: list[Output]) -> Output:
     """Number the clusters of the whole, and tell each part the labels of its own.
 
-    Each part has sent two tables: its clusters' ids, and the pairs of ids that mean one cluster.
+    Item i of the inbox is from part i. If that has members, it has sent two tables: its clusters'
+    ids, and the pairs of ids that mean one cluster.
     """
-    by_part = {part: sent.outbox[_MERGE] for part, sent in enumerate(inbox) if sent.outbox}
-    if not by_part:
+    ids_by_part: dict[int, Rows] = {}
+    equal_tables = []
+    for part, sent in enumerate(inbox):
+        if sent.outbox:
+            clusters, equal_ids = sent.outbox[_MERGE]
+            ids_by_part[part] = clusters["id"]
+            equal_tables.append(equal_ids)
+    if not ids_by_part:
         return Output(clusters=0)
-    ids_by_part = {part: clusters["id"] for part, (clusters, _) in by_part.items()}
-    equal = concatenate([equal for _, equal in by_part.values()])
+    equal = concatenate(equal_tables)
     ids = np.unique(np.concatenate([equal["other"], *ids_by_part.values()]))
     sets = DisjointSets(len(ids))
     own, other = ids.searchsorted(np.array([equal["own"], equal["other"]]))
@@ -178,9 +197,12 @@ def label(job: Job, run: Run, chunk_starts: Rows, linked: Output, inbox: list[Ou
         return Output()
     [merged] = received(inbox)
     label_of_fragment = merged["label"][part.cluster_of_fragment]
+
+    def labelled_by_chunk(table: Table) -> Outbox:
+        labelled = {name: column for name, column in table.items() if name != "fragment"}
+        labelled["label"] = label_of_fragment.take(table["fragment"])
+        return split_by_range(labelled, labelled["row"], chunk_starts)
+
     clustered = take(part.members, np.flatnonzero(part.members["fragment"] != NOISE))
-    outboxes = []
-    for table in clustered, dict(part.candidates):
-        table["label"] = label_of_fragment.take(table.pop("fragment"))
-        outboxes.append(split_by_range(table, table["row"], chunk_starts))
+    outboxes = [labelled_by_chunk(clustered), labelled_by_chunk(part.candidates)]
     return Output(outbox=join_outboxes(outboxes))

@@ -1,14 +1,18 @@
-"""The task that runs DBSCAN on one part of a Dask collection, as if that were all of the data.
+"""The task `search`, which runs DBSCAN on one part of a Dask collection.
 
 A *chunk* is a piece of the user's collection. A *part* is a set of objects, its *members*, that lie
-near each other. Parts overlap, and an object that is in several is *shared*.
+near each other. Parts overlap, so that any two neighbours meet in at least one. Exactly one of
+those *owns* the pair (p, q): it alone counts `q` as a neighbour of `p`. An object that is in
+several parts is *shared*.
 
-A core of a part is a core of the whole, since more neighbours only add weight. But a shared member
-that is no core here may have neighbours elsewhere. It is *undecided*: each of its parts reports the
-weight that it finds around it, and its chunk adds those up. Then `merging` takes over.
+A core of a part is a core of the whole, since more neighbours only add weight. But a member that is
+no core here, and may have more neighbours in other parts, is *undecided*. Each of its parts reports
+the weight that it has counted around it, and its chunk adds those up. The next task on this part,
+`merging.link`, then learns which are cores. It goes on from the `SearchedPart` that is left here.
 
 Tasks exchange tables, which are dicts of equally long arrays. A member has its `row` in the
-collection, the `value` that the metric compares, its `weight`, and whether it is `shared`.
+collection, the `value` that the metric compares, its `weight`, and whether it is `shared`. For a
+user's border function it also has the `object` itself. Pairs hold positions in that table.
 """
 
 from collections.abc import Iterator
@@ -18,7 +22,7 @@ import numpy as np
 
 from gdbscan.arrays import Array, Mask, Rows
 from gdbscan.data import Data
-from gdbscan.distributed.job import Job, as_data
+from gdbscan.distributed.job import Job
 from gdbscan.distributed.layout import Part
 from gdbscan.distributed.tables import (
     Output,
@@ -34,7 +38,6 @@ from gdbscan.engine.borders import border_rule
 from gdbscan.engine.gdbscan import NOISE, best_answers, number_clusters
 from gdbscan.pairs import PairBuffer, Pairs, coalesced, distinct_pairs
 from gdbscan.predicates.ball import Balls
-from gdbscan.predicates.weights import one_of_each
 from gdbscan.runtime.policy import budget
 from gdbscan.runtime.run import Run
 
@@ -51,155 +54,193 @@ class Clusters(NamedTuple):
 
 
 class SearchedPart(NamedTuple):
-    """What `search` leaves on the worker. Its row numbers are positions in `members`."""
+    """What `search` leaves on the worker."""
 
     members: Table
     """Those that may yet be in a cluster, with the columns `is_core` and `undecided` added."""
     clusters: Clusters
     candidates: Pairs
-    """Each decided border object `p` that has yet to choose, with the cores `q` it may join."""
+    """Each border object `p` that has yet to choose a cluster, with the cores `q` it may join."""
     undecided_pairs: Pairs | None
-    """The undecided members `p` with their neighbours `q`, or None if there were too many."""
+    """Undecided members `p` with neighbours `q`. If None, they were too many to store."""
+
+
+class _Surroundings(NamedTuple):
+    """What a part finds around its undecided members. The arrays have an item for each member."""
+
+    totals: Rows
+    """The weight that this part counts around an undecided member. It is 0 for the others."""
+    is_near_undecided: Mask
+    pairs: Pairs | None
+    """The pairs that `merging.link` must look at again, or None if they are too many to store."""
+    is_in_pair: Mask
+    """Whether a member is in one of those pairs, stored or not."""
 
 
 def search(job: Job, run: Run, part: Part, chunk_starts: Rows, inbox: list[Output]) -> Output:
-    """Cluster the members in the inbox, and report the shared ones to their chunks."""
+    """Cluster the members in the inbox, and report on the shared ones to their chunks."""
     if not (tables := received(inbox)):
         return Output()
     members = concatenate(tables)
+
+    # 1. Find the cores and clusters as if the part were all of the data.
     local = _LocalClustering(job, members, run)
-    undecided = members["shared"] & ~local.is_core & ~part.has_all_neighbors(members)
-    around = _Surroundings(members, part, local.core)
-    for pairs in local.pairs_of(undecided, run):
-        around.add(pairs)
-    candidates = local.settle_borders(undecided, may_gain_core=around.is_near | members["shared"])
+    may_lack_neighbors = members["shared"] & ~part.has_all_neighbors(members)
+    undecided = may_lack_neighbors & ~local.is_core
+    members |= {"is_core": local.is_core, "undecided": undecided}
 
-    # Any other member is noise, for all that this part can tell.
-    is_needed = around.is_in_kept_pair | (local.clusters.of_member != NOISE)
-    is_needed[candidates.p] = True
-    needed = np.flatnonzero(is_needed)
-    new_position: Array = np.cumsum(is_needed, dtype=np.int32) - 1
+    # 2. Count the neighbours of the undecided members.
+    around = _surroundings(part, members, local.pairs_of(undecided, run), local.counter)
 
-    columns = select(members, "row", "value", "object", "shared")
-    searched = SearchedPart(
-        take(columns | {"is_core": local.is_core, "undecided": undecided}, needed),
-        Clusters(local.clusters.of_member[needed], new_position[local.clusters.first_cores]),
-        candidates.renumbered(new_position),
-        None if around.kept.overflowed else around.kept.concatenated().renumbered(new_position),
-    )
-    report = _report(np.flatnonzero(is_needed & members["shared"]), members, local, around.totals)
-    report["part"] = np.full(len(report["row"]), part.number, np.int32)
+    # 3. Put border objects into clusters. One must wait if a neighbour may yet prove to be a core,
+    # or if it is shared, since its chunk then chooses among the cores that all parts offer.
+    must_wait = around.is_near_undecided | members["shared"]
+    candidates = local.settle_borders(must_wait, undecided)
+
+    # 4. Keep the members that are in a cluster, in a pair of step 2, or waiting after step 3.
+    is_kept = (local.clusters.of_member != NOISE) | around.is_in_pair
+    is_kept[candidates.p] = True
+    searched = _only(is_kept, SearchedPart(members, local.clusters, candidates, around.pairs))
+
+    # 5. Report. A dropped member is no core here and has a total of 0, so there is nothing to tell.
+    reported = np.flatnonzero(is_kept & members["shared"])
+    report = _report(part, members, reported, local, around.totals)
     outbox = split_by_range(report, report["row"], chunk_starts)
-    return Output(searched, outbox, members=len(undecided))
+    return Output(searched, outbox, members=len(members["row"]))
 
 
 class _LocalClustering:
-    """The cores and the clusters that the engine finds among a part's members."""
+    """The cores and the clusters that DBSCAN finds among a part's members.
+
+    Attributes
+    ----------
+    counter : Additive
+        Adds up the weights of members, as far as the `threshold` that makes a core.
+    is_core : ndarray of bool
+    clusters : Clusters
+        At first they hold only the cores. `settle_borders` adds to them.
+    """
 
     def __init__(self, job: Job, members: Table, run: Run) -> None:
         self._job = job
         self._balls = job.balls(members["value"], run)
-        self._rule = border_rule(job.border, self._balls, _NO_OBJECTS)
-        self.core = Additive(members["weight"].astype(np.intp), job.scale.threshold)
-        self._answers = best_answers(self._balls, self.core, self._rule, run)
-        self.is_core = self._answers.cores()
-        labels = number_clusters(self._answers.links(self.is_core), self.is_core).astype(np.int32)
-        # Clusters are in the order of their first cores, so the running maximum steps up at those.
-        highest = np.maximum.accumulate(labels)
-        first_cores = highest.searchsorted(np.arange(highest[-1] + 1, dtype=np.int32))
-        self.clusters = Clusters(labels, first_cores)
+        self._rule = border_rule(job.border, self._balls, _NO_OBJECTS)  # None for border="noise".
+        self.counter = Additive(members["weight"].astype(np.intp), job.scale.threshold)
+        # This does DBSCAN's three steps, each on request: `cores`, `links` and `borders`.
+        self._engine = best_answers(self._balls, self.counter, self._rule, run)
+        self.is_core = self._engine.cores()
+        components = self._engine.links(self.is_core)
+        labels = number_clusters(components, self.is_core).astype(np.int32)
+        self.clusters = Clusters(labels, _first_cores(labels))
 
     def pairs_of(self, undecided: Mask, run: Run) -> Iterator[Pairs]:
         """Each undecided member `p` with each of its other neighbours `q`."""
-        # The engine may have kept the pairs that are not both cores, which spares a second search.
-        unlinked = self._answers.unlinked()
-        if unlinked is None:
+        # The engine may have stored the pairs that are not both cores, which spares a search.
+        stored = self._engine.unlinked()
+        if stored is None:
             yield from search_around(undecided, self._balls, run)
             return
-        for pairs in unlinked:
+        for pairs in stored:
             for way in pairs, pairs.flipped():
                 yield way.where(undecided[way.p])
 
-    def settle_borders(self, undecided: Mask, may_gain_core: Mask) -> Pairs:
-        """Put each border object whose choice is final into its cluster.
+    def settle_borders(self, must_wait: Mask, undecided: Mask) -> Pairs:
+        """Add border objects to `clusters`, and return those left over with their candidate cores.
 
-        Return the candidate cores of the other border objects, except for the undecided ones, whose
-        pairs are read again later. A member `may_gain_core` if one can still turn up in its ball.
+        The undecided ones are not returned, since `merging.link` has their pairs anyway.
         """
-        candidates: list[Pairs] = []
-        if self._rule is not None and self.is_core.any():
-            for touching in coalesced(self._answers.borders(self.is_core)):
-                if self._job.border == "nearest":  # The other rules need more than a part knows.
-                    final = touching.where(~may_gain_core[touching.p])
-                    self._rule.assign(final, self.clusters.of_member)
-                    touching = touching.where(may_gain_core[touching.p])
-                touching = touching.where(~undecided[touching.p])
-                candidates.append(candidate_cores(self._job, self._balls, touching, self.clusters))
+        if self._rule is None or not self.is_core.any():
+            return Pairs.concatenate([])
+        candidates = []
+        for touching in coalesced(self._engine.borders(self.is_core)):  # `p` touches the core `q`.
+            # Under the other rules all must wait, since those choose once the labels are final.
+            if self._job.border == "nearest":
+                self._rule.assign(touching.where(~must_wait[touching.p]), self.clusters.of_member)
+                touching = touching.where(must_wait[touching.p])
+            touching = touching.where(~undecided[touching.p])
+            candidates.append(candidate_cores(self._job, self._balls, touching, self.clusters))
         return Pairs.concatenate(candidates)
 
 
-class _Surroundings:
-    """What a part finds around its undecided members. The arrays have an item for each member.
-
-    Attributes
-    ----------
-    totals : ndarray of int
-        The weight of an undecided member's neighbours. Only the one part that *owns* a pair counts
-        it, so that the totals of all parts can be added up.
-    is_near : ndarray of bool
-        Whether a member is a neighbour of an undecided one.
-    kept : PairBuffer
-        The pairs that this part must link if they prove to have cores.
-    is_in_kept_pair : ndarray of bool
-        Whether a member is in one of those, even if the buffer has overflowed.
-    """
-
-    def __init__(self, members: Table, part: Part, core: Additive) -> None:
-        n = len(members["row"])
-        self.totals = np.zeros(n, np.intp)
-        self.is_near = np.zeros(n, bool)
-        self.kept = PairBuffer(budget(n))
-        self.is_in_kept_pair = np.zeros(n, bool)
-        self._members = members
-        self._part = part
-        self._core = core
-        self._reached = np.empty(n, bool)  # `core.add` needs it, but the chunks decide on cores.
-
-    def add(self, pairs: Pairs) -> None:
-        """Take note of undecided members `p` and their neighbours `q`."""
-        owned = self._part.owns(self._members, pairs)
-        self._core.add(self.totals, self._reached, pairs.p[owned], pairs.q[owned])
-        self.is_near[pairs.q] = True
-        # A member whose home is this part learns only here of neighbours that prove to be cores.
-        kept = pairs.where(owned | self._part.is_home_of(self._members, pairs.q))
-        self.is_in_kept_pair[kept.p] = True
-        self.is_in_kept_pair[kept.q] = True
-        self.kept.add(kept)
+def _first_cores(labels: Array) -> Array:
+    """Where each label first occurs. They do so in order, so the running maximum steps up there."""
+    highest = np.maximum.accumulate(labels)
+    return highest.searchsorted(np.arange(highest[-1] + 1, dtype=np.int32))
 
 
-def _report(shared: Rows, members: Table, local: _LocalClustering, totals: Rows) -> Table:
-    """What their chunks need to tell whether these members are cores, and in which cluster.
+def _surroundings(
+    part: Part, members: Table, blocks: Iterator[Pairs], counter: Additive
+) -> _Surroundings:
+    """Go once through these pairs of an undecided member `p` and a neighbour `q`."""
+    n = len(members["row"])
+    totals = np.zeros(n, np.intp)
+    is_full = np.empty(n, bool)  # The counter writes this, but only the chunks decide on cores.
+    is_near_undecided = np.zeros(n, bool)
+    is_in_pair = np.zeros(n, bool)
+    stored = PairBuffer(capacity=budget(n))
+    for pairs in blocks:
+        is_near_undecided[pairs.q] = True
 
-    `others` is the weight of a member's neighbours, or the whole threshold for a known core. `id`
+        # Add the weight of `q` to the total of `p`, unless another part counts that pair.
+        is_owned = part.owns(members, pairs)
+        counter.add(totals, is_full, pairs.p[is_owned], pairs.q[is_owned])
+
+        # Once the cores are known, the pair may link two of them, or a border object to one. That
+        # falls to the owners of (p, q) and of (q, p), since only one of them may have it listed:
+        # a member that is undecided in one part may be a known core in another.
+        ours = pairs.where(part.may_own_either_way(members, pairs, is_owned))
+        stored.add(ours)
+        is_in_pair[ours.p] = True
+        is_in_pair[ours.q] = True
+    all_ours = None if stored.overflowed else stored.concatenated()
+    return _Surroundings(totals, is_near_undecided, all_ours, is_in_pair)
+
+
+def _only(is_kept: Mask, whole: SearchedPart) -> SearchedPart:
+    """The same part with only these members, renumbered, and the columns that later tasks read."""
+    kept = np.flatnonzero(is_kept)
+    new_position: Array = np.cumsum(is_kept, dtype=np.int32) - 1
+    columns = select(whole.members, "row", "value", "object", "shared", "is_core", "undecided")
+    pairs = whole.undecided_pairs
+    return SearchedPart(
+        members=take(columns, kept),
+        clusters=Clusters(whole.clusters.of_member[kept], new_position[whole.clusters.first_cores]),
+        candidates=whole.candidates.renumbered(new_position),
+        undecided_pairs=None if pairs is None else pairs.renumbered(new_position),
+    )
+
+
+def _report(
+    part: Part, members: Table, reported: Rows, local: _LocalClustering, totals: Rows
+) -> Table:
+    """What their chunks need to tell whether the `reported` members are cores, and of what cluster.
+
+    `others` is the weight counted around a member, or the whole threshold for a known core. `id`
     is the row of the first core of its cluster. A member that is no core here would start its own.
     """
-    is_core = local.is_core[shared]
-    first_core = shared.copy()
-    first_core[is_core] = local.clusters.first_cores[local.clusters.of_member[shared[is_core]]]
-    others = np.where(is_core, local.core.threshold, totals[shared])
+    is_core = local.is_core[reported]
+    cluster_of_core = local.clusters.of_member[reported[is_core]]
+    first_core = reported.copy()
+    first_core[is_core] = local.clusters.first_cores[cluster_of_core]
+    others = np.where(is_core, local.counter.threshold, totals[reported])
     return {
-        "row": members["row"][shared],
-        "weight": members["weight"][shared],
+        "row": members["row"][reported],
+        "weight": members["weight"][reported],
         "others": others.astype(members["weight"].dtype),
         "id": members["row"][first_core],
+        "part": np.full(len(reported), part.number, np.int32),
     }
+
+
+# `merging.link` uses these two as well.
 
 
 def search_around(is_wanted: Mask, balls: Balls, run: Run) -> Iterator[Pairs]:
     """Each wanted member `p` with each of its other neighbours `q`."""
     if is_wanted.any():
         balls.prepare()
-        for pairs in coalesced(run.stream(balls.neighbors, np.flatnonzero(is_wanted), False)):
+        wanted = np.flatnonzero(is_wanted)
+        for pairs in coalesced(run.stream(balls.neighbors, wanted, threads=False)):
             yield pairs.where(pairs.p != pairs.q)
 
 
@@ -208,24 +249,10 @@ def candidate_cores(job: Job, balls: Balls, touching: Pairs, clusters: Clusters)
     if callable(job.border):  # A user's function must see every core.
         return touching
     if job.border == "first":  # Only the cluster matters, so its first core stands for all.
-        return distinct_pairs(
-            Pairs(touching.p, clusters.first_cores[clusters.of_member[touching.q]])
-        )
+        first_cores = clusters.first_cores[clusters.of_member[touching.q]]
+        return distinct_pairs(Pairs(touching.p, first_cores))
     rule = border_rule(job.border, balls, _NO_OBJECTS)
     if rule is None:  # With border="noise", no object joins a cluster.
         return Pairs.concatenate([])
-    # Any two cores may prove to be in different clusters, so each has a label of its own.
+    # This is "nearest". Any two cores may be in different clusters, so each gets its own label.
     return rule.choose(touching, np.arange(balls.n))
-
-
-def find_uncounted(job: Job, run: Run, chunk_starts: Rows, inbox: list[Output]) -> Output:
-    """A task before `search`, for `duplicates="once"`: tell the chunks which rows weigh nothing.
-
-    Duplicates are neighbours, so any two meet in some part, where one of them is left to count.
-    """
-    if not (tables := received(inbox)):
-        return Output()
-    members = concatenate(tables)
-    data = as_data(members["value"])
-    rows = members["row"][~one_of_each([job.balls(data, run)], data, members["weight"])]
-    return Output(outbox=split_by_range({"row": rows}, rows, chunk_starts))

@@ -4,6 +4,13 @@ The engine runs on the caller as usual. Each of its threads requests a block of 
 `RemoteObject`, and waits. The `Pool`'s dispatcher threads batch the waiting requests into *tasks*,
 which are long enough to hide the executor's overhead. The executor schedules the tasks, and retries
 them. It runs a fixed number at once, one in each of its *slots*.
+
+Three steps give a task its size, all by the estimated seconds:
+
+1. `_Pace.next_round` says how many of a block's items are requested now, and how long they take.
+2. `RemoteObject._requests` cuts those into slices, if they are too long for one task or if slots
+   are idle. Each slice is one request.
+3. `Pool._next_batch` joins short requests, also of different threads, into the *batch* of one task.
 """
 
 import collections
@@ -23,16 +30,20 @@ from gdbscan.protocols.spaces import Space
 from gdbscan.runtime import rates
 from gdbscan.runtime.run import Run
 
-# These three are multiples of `rates.SETUP`, which is a millisecond.
-_TASK_SECONDS = 250 * rates.SETUP  # The length to aim at, which hides Dask's overhead for a task.
-_LEAST_SPLIT_SECONDS = 5 * rates.SETUP  # Less work is not worth waking an idle worker for.
-_LINGER_SECONDS = 3 * rates.SETUP  # With little queued, a dispatcher waits this long for more.
+_TASK_SECONDS = 0.25  # The length to aim at, which hides Dask's overhead for a task.
+_LEAST_BATCH_SECONDS = _TASK_SECONDS / 5  # A batch may take this much, even past its fair share.
+_LEAST_SPLIT_SECONDS = 0.005  # Less work is not worth waking an idle worker for.
+_SHORT_QUEUE_SECONDS = _TASK_SECONDS / 2
+_LINGER_SECONDS = 0.003  # With a short queue, a dispatcher waits this long for more.
+_REMEMBERED_SECONDS = 8 * _TASK_SECONDS  # Past this much, a pace halves the weight of older calls.
 _MOST_THREADS = 256
 _WAITERS_PER_SLOT = 32  # The engine gets this many threads for each slot, to keep the queue filled.
 _MOST_EXTRAPOLATION = 64  # At first, a request has at most this many times the items timed so far.
 # Indexes size their blocks by a space's cost. A remote space claims to be this many times cheaper
 # than it is, so that a block outlasts a round trip.
 _BLOCK_GROWTH = 25
+
+_Arguments = Callable[[slice], tuple[Any, ...]]  # A method's arguments for a slice of the items.
 
 
 @contextlib.contextmanager
@@ -172,12 +183,12 @@ class Pool:
 
     def _next_batch(self) -> list[_QueuedCall]:
         """Take one slot's fair share of the queue, up to about the length of a task."""
-        if 0 < sum(request.seconds for request in self._queue.copy()) < _TASK_SECONDS / 2:
+        if 0 < sum(request.seconds for request in self._queue.copy()) < _SHORT_QUEUE_SECONDS:
             time.sleep(_LINGER_SECONDS)
         batch: list[_QueuedCall] = []
         with self._lock:
             fair_share = sum(request.seconds for request in self._queue) / self.slots
-            seconds_left = min(max(fair_share, _TASK_SECONDS / 5), _TASK_SECONDS)
+            seconds_left = min(max(fair_share, _LEAST_BATCH_SECONDS), _TASK_SECONDS)
             # A request joins the batch if at least half of it fits.
             while self._queue and (not batch or self._queue[0].seconds <= 2 * seconds_left):
                 batch.append(self._queue.popleft())
@@ -207,11 +218,12 @@ class _Pace(NamedTuple):
     seconds: float = 0
 
     def after(self, items: int, seconds: float) -> "_Pace":
-        """The pace with one more call. Older calls fade once they add up to several tasks."""
-        kept = 0.5 if self.seconds > 8 * _TASK_SECONDS else 1
-        return _Pace(kept * self.items + items, kept * self.seconds + seconds)
+        """The pace with one more call."""
+        if self.seconds > _REMEMBERED_SECONDS:
+            return _Pace(self.items / 2 + items, self.seconds / 2 + seconds)
+        return _Pace(self.items + items, self.seconds + seconds)
 
-    def batch(self, waiting: int) -> tuple[int, float]:
+    def next_round(self, waiting: int) -> tuple[int, float]:
         """How many of the waiting items to request now, and the seconds that they should take."""
         count = waiting
         if self.seconds <= _TASK_SECONDS:  # The pace is still uncertain, so only some are sent.
@@ -240,9 +252,7 @@ class RemoteObject:
         """The `Space.cost` of a call that takes this long in one process."""
         return seconds / _BLOCK_GROWTH + rates.PAIR if self.is_active else seconds
 
-    def map(
-        self, method: str, size: int, arguments: Callable[[slice], tuple[Any, ...]]
-    ) -> list[Any]:
+    def map(self, method: str, size: int, arguments: _Arguments) -> list[Any]:
         """The method's results for consecutive slices of `size` items, with `arguments(slice)`."""
         if not self.is_active:
             return [self.broadcast.call(method, arguments(slice(0, size))).result]
@@ -253,17 +263,8 @@ class RemoteObject:
         results: list[Any] = []
         start = 0
         while start < size:
-            count, seconds = self._paces[method].batch(size - start)
-            n_slices = min(count, self._slices_for(seconds))
-            if n_slices > 1:  # Each claims a whole task, so that no dispatcher joins them again.
-                seconds = _TASK_SECONDS
-            bounds = [start + count * i // n_slices for i in range(n_slices + 1)]
-            requests = []
-            for first, stop in itertools.pairwise(bounds):
-                call = workers.MethodCall(
-                    self.broadcast.name, method, arguments(slice(first, stop))
-                )
-                requests.append(_QueuedCall(self, call, stop - first, seconds, Future()))
+            count, seconds = self._paces[method].next_round(size - start)
+            requests = self._requests(method, arguments, range(start, start + count), seconds)
             self._pool.enqueue(requests)
             results += [clients.awaited(request.result) for request in requests]
             start += count
@@ -276,11 +277,23 @@ class RemoteObject:
     def end(self) -> None:
         """Once the run has ended, let later calls go to the object on the caller."""
         # After an error, threads that are still running must not turn to the caller's copy.
-        self.is_active = not self._pool.succeeded
-        self.broadcast.deserialize()
+        if self._pool.succeeded:
+            self.is_active = False
+        self.broadcast.deserialize()  # This frees the pickle that was kept for the workers.
 
-    def _slices_for(self, seconds: float) -> int:
-        """Into how many slices to cut so much work. None should be longer than a task."""
+    def _requests(
+        self, method: str, arguments: _Arguments, items: range, seconds: float
+    ) -> list[_QueuedCall]:
+        """A request for each slice of these items, which take so many seconds in all."""
         helpers = max(min(self._pool.idle, int(seconds / _LEAST_SPLIT_SECONDS)), 1)
-        # The idle slots that help each get the same number, so that they end together.
-        return helpers * max(math.ceil(seconds / helpers / _TASK_SECONDS), 1)
+        # The idle slots that help each get the same number of slices, so that they end together.
+        slices_each = max(math.ceil(seconds / helpers / _TASK_SECONDS), 1)
+        n_slices = min(len(items), helpers * slices_each)
+        # Each of several slices claims a whole task, so that no batch joins them again.
+        claimed_seconds = _TASK_SECONDS if n_slices > 1 else seconds
+        bounds = [items.start + len(items) * i // n_slices for i in range(n_slices + 1)]
+        requests = []
+        for first, stop in itertools.pairwise(bounds):
+            call = workers.MethodCall(self.broadcast.name, method, arguments(slice(first, stop)))
+            requests.append(_QueuedCall(self, call, stop - first, claimed_seconds, Future()))
+        return requests

@@ -79,12 +79,16 @@ class PointSet:
             nearest_core=np.full(n, _STALE),
         )
         self._threshold = scale.threshold
-        self._density = self._density_if_high()  # It is 0 if all totals are exact.
-        if self._density:
+        self._density = self._density_if_high()
+        if self._has_partial_totals:
             self._cluster_dense(run)
         else:
             self._cluster_sparse(run)
         self._seconds_per_point = (clock() - started) / n
+
+    @property
+    def _has_partial_totals(self) -> bool:
+        return self._density > 0
 
     # A fresh start. It writes provisional numbers to `table.cluster`, which `State` turns into ids.
 
@@ -109,7 +113,8 @@ class PointSet:
         else:  # The engine needs far fewer than all pairs.
             among_cores = self.balls.for_engine(run).take(cores)
             all_are_cores = Additive(np.ones_like(cores), 1)
-            self.table.cluster[cores] = gdbscan(among_cores, all_are_cores, None, run)[0]
+            labels, _ = gdbscan(among_cores, all_are_cores, border=None, run=run)
+            self.table.cluster[cores] = labels
 
     def _cluster_dense(self, run: Run) -> None:
         """Let the engine find the clusters, and the points that have weight to spare."""
@@ -119,13 +124,15 @@ class PointSet:
         def clustered(threshold: int) -> tuple[Rows, Mask]:
             """Each point's label, and whether its ball weighs at least `threshold`."""
             core = Additive(np.minimum(table.weight, threshold), threshold)
-            return gdbscan(balls, core, None, run)
+            return gdbscan(balls, core, border=None, run=run)
 
         # A point with this much weight in its ball gets it as a partial total.
         plenty = self._threshold + SPARE_NEIGHBORS() * math.ceil(table.weight.mean())
-        table.cluster[:] = clustered(self._threshold)[0]
-        table.partial[:] = clustered(plenty)[1]
-        table.total[table.partial] = plenty
+        labels, _ = clustered(self._threshold)
+        _, has_plenty = clustered(plenty)
+        table.cluster[:] = labels
+        table.partial[:] = has_plenty
+        table.total[has_plenty] = plenty
         self._add_up_totals(run)
 
     def _add_up_totals(self, run: Run) -> None:
@@ -179,11 +186,14 @@ class PointSet:
         journal.save(table.total, points)
         for p, q, _ in self.balls.within(points, run):
             self._forget_nearest_cores(q)
-            # Each change is passed on to the old totals around it. A new point adds up its own.
+            # The changed point `p` passes its change on to the total of each `q` in its ball.
             passed_on = change[points.searchsorted(p)]
             if n_new:
-                journal.add(table.total, p, np.where(p >= first_new, table.weight[q], 0))
-                passed_on[q >= first_new] = 0
+                # A new point has no total to change. It adds up its whole ball, where it is `p`.
+                is_new_p = p >= first_new
+                is_new_q = q >= first_new
+                journal.add(table.total, p, np.where(is_new_p, table.weight[q], 0))
+                passed_on[is_new_q] = 0
             journal.add(table.total, q, passed_on)
         self._update_cores(journal.written(table.total), run, journal)
 
@@ -192,7 +202,7 @@ class PointSet:
         table = self.table
         is_live = table.objects[points] > 0
         is_core = is_live & (table.total[points] >= self._threshold)
-        if self._density and (table.partial[points] & is_live & ~is_core).any():
+        if self._has_partial_totals and (table.partial[points] & is_live & ~is_core).any():
             raise FreshStartDue
         was_core = table.cluster[points] != NOISE
         lost = points[was_core & ~is_core]
@@ -258,24 +268,26 @@ class PointSet:
         return cores
 
     def _one_core_each(self, blocks: list[Pairs], run: Run) -> Pairs:
-        """The nearest core `q` of each `p`. The engine's rule breaks ties, as in a fresh run."""
+        """The nearest core `q` of each `p`."""
         touching = blocks[0] if len(blocks) == 1 else Pairs.concatenate(blocks)
+        # This keeps the nearest core of each `p`, and all that tie with it.
         near = touching.nearest(1) if touching.size > 1 else touching
-        starts = run_starts(near.p)
-        if len(starts) == near.size:  # There are no ties.
-            return near
-        # The rule sees these rows alone, so that its time does not grow with the set. The cores
-        # are numbered by age, as the rows of a fresh run are.
-        borders = near.p[starts]
-        _, first, core_numbers = np.unique(
-            self.table.oldest[near.q], return_index=True, return_inverse=True
-        )
-        cores = near.q[first]
+        borders = near.p[run_starts(near.p)]
+        has_ties = len(borders) < near.size
+        return self._without_ties(near, borders, run) if has_ties else near
+
+    def _without_ties(self, tied: Pairs, borders: Rows, run: Run) -> Pairs:
+        """For each of the ascending `borders` in `tied.p`, the core `q` that a fresh run picks."""
+        # The engine's rule ranks the cores, and never looks a border up. So it gets the cores
+        # alone, and its time does not grow with the set. They go by age, as in a fresh run.
+        ages = self.table.oldest[tied.q]
+        _, first, core_numbers = np.unique(ages, return_index=True, return_inverse=True)
+        cores = tied.q[first]
         rule = border_rule("nearest", self.balls.for_engine(run).take(cores), _NO_OBJECTS)
         assert rule is not None
-        # A later split may part any two cores, so each counts as a cluster of its own.
+        # A later split may part any two cores, so each has a label of its own. The rule reads only
+        # the labels of cores, but sizes an array for the borders by the number of labels.
         labels = np.arange(max(len(borders), len(cores)))
-        chosen = rule.choose(
-            Pairs(borders.searchsorted(near.p), core_numbers, near.distance), labels
-        )
+        border_numbers = borders.searchsorted(tied.p)
+        chosen = rule.choose(Pairs(border_numbers, core_numbers, tied.distance), labels)
         return Pairs(borders[chosen.p], cores[chosen.q], chosen.distance)

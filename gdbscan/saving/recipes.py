@@ -6,6 +6,8 @@ add it to `RecipeWriter.recipe_fields`, to `_read_later_fields` and to docs/form
 Encoding a function or class of the user's own raises `Foreign`. The file then *asks* for that
 argument, and the user passes it to `load`. A file may come from anyone, so the readers check each
 field: `expect(condition, what)` raises unless the condition holds, which `load` reports as damage.
+
+A file of an earlier release may hold objects that are now refused. `LoadedRecipe` still binds them.
 """
 
 import dataclasses
@@ -56,11 +58,11 @@ class RecipeWriter:
             "neighborhood": neighborhood,
             "key": self._or_asked("key", recipe.key),
             "by": self._or_asked("by", by),
-            "where": self._or_asked("where", recipe.where),
+            "where": self._or_asked("where", recipe.where),  # The pairs that a hierarchy may link.
             "core": core,
-            "directed": bool(recipe.directed),
-            "is_split": recipe.is_split,
-            "priority": self._encode(recipe.priority),
+            "directed": bool(recipe.directed),  # Whether neighbourhoods may be one-way.
+            "is_split": recipe.is_split,  # Whether the result's `split` has cut the clusters.
+            "priority": self._encode(recipe.priority),  # It ranks the rows as seeds of clusters.
             "constraints": self._encode(recipe.constraints and list(recipe.constraints)),
             "border": self._or_asked("border", recipe.border),
             "attributes": self._encode(recipe.attributes),
@@ -73,7 +75,7 @@ class RecipeWriter:
             return whole
         if _has_metric(predicate):
             fields = self._or_none(dataclasses.replace(predicate, metric=None))
-            if fields is not None:
+            if fields is not None:  # A predicate's JSON has its arguments by name in "options".
                 fields["options"]["metric"] = self._or_asked("metric", predicate.metric)
                 return fields
         return self._or_asked("neighborhood", predicate)
@@ -123,7 +125,8 @@ def read_data(stored: dict[str, Any], given: Any) -> Data:
 def read_recipe(fields: dict[str, Any], data: Data, asks: dict[str, str]) -> Recipe:
     """The recipe with these stored fields. Nothing is bound until it is used."""
     # For a graph, `attributes` has the values on the nodes that keys name, and `edges` has each
-    # predicate's copy of the edges. For other objects both are empty.
+    # predicate's copy of the edges. For other objects both are empty. `with_attributes` puts those
+    # values back on the nodes, so that a key can pick them.
     attributes = mapping(fields["attributes"])
     expect(all(len(sequence(values)) == data.n for values in attributes.values()), "an attribute")
     border = fields["border"]
@@ -132,15 +135,10 @@ def read_recipe(fields: dict[str, Any], data: Data, asks: dict[str, str]) -> Rec
     key = fields["key"]
     neighborhood = fields["neighborhood"]
     if "neighborhood" in asks:
-        # The caller passed this predicate to `load`. Any lists of groups in it are copied, since
-        # the caller may change them later.
         keys = with_attributes(data, attributes).select(key)
-        neighborhood = snapshot(as_neighborhood(neighborhood), keys)
+        neighborhood = _own_copy(neighborhood, keys)
     expect(isinstance(neighborhood, Neighborhood), "the predicate")
-    by = fields["by"]
-    # A recipe holds `by` as a `Same` of a column or function, or as a `Given` value for each row.
-    if by is not None and not isinstance(by, Given):
-        by = Same(by).snapshot(with_attributes(data, attributes))
+    by = _read_by(fields["by"], data, attributes)
     edges = sequence(fields["edges"])
     recipe = LoadedRecipe(
         data, neighborhood, key, by, border, series=data.series, attributes=attributes, edges=edges
@@ -151,6 +149,21 @@ def read_recipe(fields: dict[str, Any], data: Data, asks: dict[str, str]) -> Rec
     return recipe
 
 
+def _own_copy(predicate: Any, data: Data) -> Neighborhood:
+    """A predicate that was passed to `load`, safe from the caller's later changes.
+
+    For example, `Same([0, 0, 1])` holds the caller's list, with a value for each row of `data`.
+    """
+    return snapshot(as_neighborhood(predicate), data)
+
+
+def _read_by(by: Any, data: Data, attributes: dict[Any, list[Any]]) -> Neighborhood | None:
+    """`by=` as a recipe holds it: a `Same` of a column or function, or `Given` values by row."""
+    if by is None or isinstance(by, Given):
+        return by
+    return Same(by).snapshot(with_attributes(data, attributes))  # A list becomes `Given`.
+
+
 def _read_later_fields(recipe: Recipe, fields: dict[str, Any], asks: dict[str, str]) -> None:
     """Set the fields that a file of format 1 does not have."""
     n = recipe.data.n
@@ -158,7 +171,7 @@ def _read_later_fields(recipe: Recipe, fields: dict[str, Any], asks: dict[str, s
     expect(isinstance(recipe.core, CorePredicate | None), "the core predicate")
     recipe.where = fields.get("where")
     if "where" in asks:
-        recipe.where = snapshot(as_neighborhood(recipe.where), recipe.objects)
+        recipe.where = _own_copy(recipe.where, recipe.objects)
     expect(isinstance(recipe.where, Neighborhood | None), "the restriction")
     recipe.directed = fields.get("directed", False)
     expect(type(recipe.directed) is bool, "the direction")
@@ -187,8 +200,9 @@ def _node_count(graph: Any) -> int | None:
 class LoadedRecipe(Recipe):
     """A recipe that also binds objects which an earlier release took, and this one refuses.
 
-    Such objects can be read in two ways. The saved labels came from the earlier release's reading,
-    so a loaded result uses that one.
+    An example is a sparse matrix of distances that stores one entry twice. A new call refuses it as
+    ambiguous, but the earlier release took the least value. The saved labels came from that
+    reading, so a loaded result keeps to it.
     """
 
     @functools.cached_property
@@ -197,7 +211,7 @@ class LoadedRecipe(Recipe):
         try:
             return super().parts
         except (TypeError, ValueError):
-            fields = self.__getstate__()
+            fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
             fields["neighborhood"] = map_operands(self.neighborhood, _with_lenient_metric)
             return Recipe(**fields).parts
 

@@ -98,7 +98,7 @@ def _converted(data: Data) -> tuple[list[str], str]:
     if is_frame(data.values):
         key = errors.wording("key=", "--column")
         raise ValueError("Pass " + key + f" to pick one of the columns {data.names}.")
-    if data.is_boxed_column:
+    if data.was_string_array_column:
         raise ValueError(
             "The array has one column, so each string would be a single token. Pass its .ravel()."
         )
