@@ -134,6 +134,7 @@ class _TruthFunction(DistanceFunction):
 
     def __init__(self, where: Where, data: Data) -> None:
         super().__init__(where.fn, data, data, where.batch)
+        self._cutoff = None  # A metric may be passed a cutoff, but a test never is.
         self._symmetrize = where.symmetrize
         self._returns_counts = False  # True once its numbers have been accepted as truth values.
 

@@ -1,6 +1,7 @@
 """A function or class in the wrong role is an error, and what only looks like one keeps working."""
 
 import datetime
+import functools
 import math
 import re
 
@@ -244,3 +245,15 @@ def test_a_function_never_sees_what_cleaning_has_emptied():
     for near in gd.Ball(2, lengths), lambda a, b: lengths(a, b) <= 2:
         result = gd.cluster(names, near, PAIR, key=gd.text.clean)
         assert result.labels.tolist() == [-1, -1, 0, 0]
+
+
+def test_a_distance_is_no_test_even_if_its_signature_shows_a_cutoff():
+    def gap(a, b, cutoff):
+        return min(abs(a - b), cutoff)
+
+    @functools.wraps(gap)
+    def capped(a, b):
+        return gap(a, b, 9)
+
+    with pytest.raises(ValueError, match="no truth value"):
+        gd.cluster([0, 2, 5], gd.Where(capped), gd.MinPoints(2))
