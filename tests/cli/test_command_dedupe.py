@@ -256,3 +256,9 @@ def test_fields_names_its_columns_and_keeps_digits_as_text(run):
     content = "id,name,zip\n1,Acme,10115\n2,Acme,10116\n3,Acme,8033x\n"
     metric = "--metric 'fields(columns={name: jaro_winkler, zip: normalized_levenshtein})'"
     assert run.labels(content, f"{metric} --eps 0.2") == [0, 0, -1]
+
+
+def test_a_report_cannot_go_to_standard_output(run):
+    Path("in.csv").write_text("name\nAcme\nAcme Inc\n")
+    done = run("dedupe in.csv --report -")
+    assert done.status == 2 and "only to a file" in done.err

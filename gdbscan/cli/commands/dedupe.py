@@ -84,12 +84,12 @@ def dedupe(previous: str | None, **given: Any) -> None:
     standard input.
     """
     outputs = take(Outputs, given)
-    files.check_outputs([outputs.output, outputs.report], [previous] if previous else [])
     request = Request(given)
     earlier = None if previous is None else _load_earlier(previous)
     if earlier:
         request.choice = _defaulting_to(earlier.settings, request.choice)
     outputs.check(request)
+    files.check_outputs([outputs.output, outputs.report], [previous] if previous else [])
 
     job = _read(request, earlier)
     outputs.prepare(job)
