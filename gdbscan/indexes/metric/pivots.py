@@ -169,7 +169,6 @@ class Pivots:
         return coarse.view(np.uint64)
 
 
-@np.errstate(invalid="ignore")
 # Choosing the pivots.
 
 
@@ -262,6 +261,7 @@ def _best_of(space: Space, candidates: Rows, p: Rows, q: Rows, radius: float) ->
 # Filtering by the table.
 
 
+@np.errstate(invalid="ignore")
 def _filter_in_numpy(spans: Spans, table: _Members, shells: _Shells) -> Pairs:
     """`_filter` for a small table, which should not wait for the compiler."""
     sizes = spans.stops - spans.starts
