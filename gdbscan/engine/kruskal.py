@@ -82,9 +82,10 @@ class Kruskal:
             shortest = _ShortestLinks(len(self._cores))
             for links in self._open_links(searched, rows):
                 shortest.add(links)
-            links = shortest.in_order()
+            links, has_all = shortest.in_order(), shortest.has_all
+            del shortest  # Its unsorted blocks are freed before the links are joined.
             self._clusters.join_in_order(self._row_of_rank[links.p], self._row_of_rank[links.q])
-            if shortest.has_all:
+            if has_all:
                 return
 
     def _join_duplicates(self, sets: DisjointSets, is_named: Mask) -> Rows:
