@@ -423,10 +423,9 @@ class _FirstGrown(Border):
         self._growth_order = growth_order
 
     def choose(self, touching: Pairs, labels: Rows) -> Pairs:
-        grown_at = self._growth_order[labels[touching.q]]
-        earliest = np.full(touching.p.max(initial=0) + 1, grown_at.max(initial=0))
-        np.minimum.at(earliest, touching.p, grown_at)
-        return touching.where(grown_at == earliest[touching.p])
+        grown_at = self._growth_order[labels[touching.q]].astype(float)
+        # With that as the distance, the nearest members are those of the earliest cluster.
+        return touching._replace(distance=grown_at).nearest(1) if touching.size else touching
 
 
 class _Ranked(Neighborhoods):
