@@ -22,6 +22,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any, NamedTuple
 
 from gdbscan.distributed import clients, workers
@@ -95,7 +96,11 @@ class Pool:
         self.succeeded = False
         self.why_unused = "there was no call of a costly metric, of Where or of Core to send"
         self._client = executor if clients.is_client(executor) else None
-        self._executor = self._client.get_executor(pure=False) if self._client else executor
+        # A client's `get_executor` will not do: it fails a task if the worker dies just after it
+        # has handed over the result.
+        self._submit: Any = (
+            partial(executor.submit, pure=False) if self._client else executor.submit
+        )
         self._run = run
         self._closed = False
         self._cleanup = contextlib.ExitStack()
@@ -103,7 +108,7 @@ class Pool:
         self._dispatchers = ThreadPoolExecutor(min(2 * self.slots, _MOST_THREADS), "gdbscan")
         self._lock = threading.Lock()
         self._queue: collections.deque[_QueuedCall] = collections.deque()
-        self._running: set[Future[Any]] = set()
+        self._running: set[Any] = set()  # The futures of the tasks.
 
     @property
     def idle(self) -> int:
@@ -156,13 +161,15 @@ class Pool:
             for request in self._queue:
                 request.result.cancel()
             self._queue.clear()
-            for task in self._running:
-                task.cancel()
+            running = list(self._running)
         self._dispatchers.shutdown(wait=False, cancel_futures=True)
-        if self._client and self._client.status == "running":
-            self._executor.shutdown(wait=False)  # This ends our own tasks, and not the client.
+        if not self._client:
+            for task in running:
+                task.cancel()
+        elif running and self._client.status == "running":  # Any other has cancelled them itself.
+            self._client.cancel(running)
         self._cleanup.close()
-        self._client = self._executor = None
+        self._client = self._submit = None
 
     def _dispatch(self) -> None:
         """Run one task, and hand its results to the threads that wait for them."""
@@ -201,7 +208,8 @@ class Pool:
         with self._lock:
             if self._closed:
                 raise CancelledError
-            task = self._executor.submit(workers.run_calls, calls, broadcasts)
+            is_on_dask = self._client is not None
+            task = self._submit(workers.run_calls, calls, broadcasts)
             self._running.add(task)
             self._run.tasks += 1
         try:
@@ -209,6 +217,8 @@ class Pool:
         finally:
             with self._lock:
                 self._running.remove(task)
+            if is_on_dask:  # An error's traceback would keep the task on the scheduler.
+                task.release()
 
 
 class _Pace(NamedTuple):

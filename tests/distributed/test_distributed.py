@@ -237,6 +237,20 @@ def test_a_worker_that_dies_changes_no_label(client, tmp_path, collection):
     client.wait_for_workers(2, timeout=120)
 
 
+def test_a_result_may_be_lost_on_its_worker_once_it_has_arrived(client, monkeypatch):
+    gather = client._gather
+
+    async def gather_and_lose(futures, **options):
+        results = await gather(futures, **options)
+        for future in futures:
+            client._handle_lost_data(future.key)  # The scheduler sends this when a worker dies.
+        return results
+
+    monkeypatch.setattr(client, "_gather", gather_and_lose)
+    ours = gd.dbscan(NUMBERS, 4, 4, metric=remote_gap(), executor=client)
+    assert_same(ours, gd.dbscan(NUMBERS, 4, 4, metric=gap))
+
+
 def test_a_process_pool_gets_the_objects_once_each(tmp_path):
     def arrive():
         with open(tmp_path / "arrivals", "a") as file:
