@@ -23,7 +23,7 @@ from gdbscan.arrays import BLOCK, Rows
 from gdbscan.docstrings import documented
 from gdbscan.runtime import policy
 from gdbscan.runtime.progress import Progress, ProgressOption
-from gdbscan.runtime.threads import TaskGroup, blas_limit, check_n_jobs, thread_count
+from gdbscan.runtime.threads import TaskGroup, blas_limit, check_n_jobs, counting_wait, thread_count
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -216,10 +216,15 @@ class Run:
         dealer = _ChunkDealer(produce, rows, _LEAST_SHARED_CHUNK if threads else 1, _CHUNK_SECONDS)
         # A pass starts on the calling thread, so that a short pass never starts another thread.
         deadline = time.perf_counter() + ALONE_SECONDS()
+        # Counting the cores may take an import. That waits until working alone has cost as much.
+        wait = counting_wait(self.n_jobs) if threads else 0.0
         while dealer.rows_left:
-            if threads and time.perf_counter() > deadline and self.workers > 1:
+            if threads and time.perf_counter() > deadline + wait and self.workers > 1:
                 break
             yield from self._next_on_this_thread(dealer)
+        if wait:
+            overtime = time.perf_counter() - deadline
+            policy.current().warm_up.charge(thread_count, min(max(overtime, 0.0), wait))
         if dealer.rows_left:
             # More threads than processors would only take turns, unless the producer waits.
             at_once = min(self.workers, _PROCESSORS) if dealer.is_busy else self.workers

@@ -14,9 +14,11 @@ from concurrent.futures import Executor, Future
 from typing import Any, TypeVar
 
 from gdbscan import checks, errors
-from gdbscan.runtime import policy
+from gdbscan.runtime import policy, rates
 
 T = TypeVar("T")
+
+_JOBLIB_IMPORT = 0.4 * rates.LIBRARY_IMPORT
 
 
 def check_n_jobs(n_jobs: int | None) -> None:
@@ -37,6 +39,13 @@ def thread_count(n_jobs: int | None) -> int:
     if n_jobs > 0:
         return int(n_jobs)
     return max(1, _usable_cores() + 1 + int(n_jobs))
+
+
+def counting_wait(n_jobs: int | None) -> float:
+    """The seconds that `thread_count` would wait to import joblib, less those already lost."""
+    if n_jobs is None or n_jobs > 0 or "joblib" in sys.modules:
+        return 0.0
+    return policy.current().warm_up.unpaid(_JOBLIB_IMPORT)
 
 
 def _usable_cores() -> int:

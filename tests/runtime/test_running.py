@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import random
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -294,3 +295,24 @@ def test_only_a_search_that_waits_gets_more_threads_than_processors(is_busy, mon
     rows = np.arange(64 * 4 * (processors + 6))
     assert sum(gd.Run(processors + 6).stream(produce, rows, threads=True)) == len(rows)
     assert (max(counts) <= processors + 1) == is_busy
+
+
+SHORT_PASSES = """
+import itertools, sys, time
+import numpy as np
+from gdbscan.runtime.run import Run
+
+ticks = itertools.count()
+time.perf_counter = lambda: next(ticks) / 1000  # Each reading of the clock takes a millisecond.
+passes = 0
+while "joblib" not in sys.modules and passes < 1000:
+    with Run(n_jobs=-1) as run:
+        list(run.stream(lambda rows: [rows], np.arange(300), threads=True))
+    passes += 1
+print(passes)
+"""
+
+
+def test_short_passes_go_without_threads_only_until_that_has_cost_an_import():
+    passes = int(subprocess.check_output([sys.executable, "-c", SHORT_PASSES]))
+    assert 1 < passes < 1000
