@@ -6,7 +6,7 @@ farthest is within the radius, the list is "full", and the search is repeated fo
 DBSCAN and HDBSCAN do not list whole neighbourhoods, which can hold most pairs. They connect rows
 over a sparse set of edges: each row's first candidates, and the long links of the graph's upper
 layers. HNSW picks those in diverse directions, so they bridge the gaps between dense groups, where
-all nearest neighbours stay inside their own group.
+all nearest neighbours stay inside their own group. `bridges.py` then shortens the best of them.
 
 Invariant: each reported pair has its exact distance. So a core is a true core, a core distance is
 never too small, and two cores that are joined here are joined in the exact result too.
@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import gdbscan as gd
+from gdbscan_faiss.bridges import Bridges
 from gdbscan_faiss.graph import NONE, Floats, Graph, Rows
 
 Mask = NDArray[np.bool_]
@@ -90,7 +91,7 @@ class GraphSearch(gd.Search):
 
     def skeleton(self, core: Floats, eps: float, ties: bool, run: gd.Run) -> Iterator[gd.Pairs]:
         """The few pairs from which a hierarchy takes its spanning forest."""
-        return self.edges(core < np.inf, eps, run)
+        return self.edges(core, eps, run)
 
     def answers(
         self, balls: gd.Neighborhoods, eps: float, core: gd.Cores, run: gd.Run
@@ -127,8 +128,12 @@ class GraphSearch(gd.Search):
             pass
         return self._table
 
-    def edges(self, is_core: Mask, eps: float, run: gd.Run) -> Iterator[gd.Pairs]:
-        """The pairs of cores within eps that are first candidates or long links of the graph."""
+    def edges(self, core: Floats, eps: float, run: gd.Run) -> Iterator[gd.Pairs]:
+        """The pairs of cores within eps that are first candidates, long links or bridges.
+
+        `core` has each row's core distance, which is infinite unless the row is a core.
+        """
+        is_core = core < np.inf
         table = self.tabulate(run)
         for batch in _batches(np.flatnonzero(is_core), table.rows.shape[1]):
             found = _Candidates(table.rows[batch], table.distances[batch])
@@ -149,6 +154,9 @@ class GraphSearch(gd.Search):
                 yield self.space.close(p[is_new], q[is_new], eps)
 
         yield from run.stream(measure, np.arange(len(keys)), self.space.threads)
+
+        distinct_links = gd.Pairs(*np.divmod(keys, self.n))
+        yield from Bridges(self.space, table.rows, core).shortened(distinct_links, eps, run)
 
     def lists(
         self, rows: Rows, k: int, eps: float, radii_of: Callable[[Rows, _Candidates], Floats]
@@ -245,7 +253,7 @@ class _Answers(gd.Textbook):
         return is_core
 
     def links(self, is_core: Mask) -> Rows:
-        for pairs in self._search.edges(is_core, self._eps, self.run):
+        for pairs in self._search.edges(np.where(is_core, 0, np.inf), self._eps, self.run):
             self.clusters.link(pairs.p, pairs.q, is_core)
         # Those edges can miss a thin neck of a cluster, or cut off a fragment at its rim. So the
         # cores in sparse regions and in small clusters also link over their whole balls.

@@ -89,6 +89,16 @@ def test_groups_that_no_nearest_neighbour_leaves_are_joined_in_the_hierarchy():
     np.testing.assert_allclose(*heights, rtol=0.1)
 
 
+def test_wide_groups_are_joined_at_about_their_nearest_pairs():
+    rng = np.random.default_rng(0)
+    blobs = np.repeat(rng.normal(size=(12, 64)), 250, axis=0) + rng.normal(0, 0.7, (3000, 64))
+    ours, exact = (
+        gd.hdbscan(blobs, 10, index=index).hierarchy.to_linkage()[-11:, 2]
+        for index in ("hnsw", "brute")
+    )
+    np.testing.assert_allclose(ours, exact, rtol=0.01)
+
+
 def test_the_recall_is_that_of_all_rows():
     noise = np.random.default_rng(0).normal(size=(1500, 40))
     exact = gd.Lookup(noise, index="brute").nearest(10)
