@@ -278,7 +278,8 @@ class Vectors(NormSpace):
 
     def twins(self, rows: Rows) -> Rows:
         """For each of these rows, the index among them of the first one that equals it."""
-        return first_equal_rows(self.values.take(rows, axis=0))
+        is_all = len(rows) == self.n and np.array_equal(rows, np.arange(self.n))
+        return first_equal_rows(self.values if is_all else self.values.take(rows, axis=0))
 
     def _operations_per_pair(self) -> float:
         """What `within` takes for one pair, in `rates.OPERATION`. The numbers fit timings."""
