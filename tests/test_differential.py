@@ -21,6 +21,8 @@ import gdbscan as gd
 from gdbscan.registry import registry
 from gdbscan.runtime.run import ALONE_SECONDS
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(*map(int, os.environ.get("GDBSCAN_SEEDS", "0:8").split(":")))
 INDEXES = list({id(entry.value): entry for entry in registry.entries("index")}.values())
 

@@ -15,6 +15,8 @@ import gdbscan as gd
 from gdbscan.runtime.policy import WarmUp
 from gdbscan.runtime.run import ALONE_SECONDS
 
+pytestmark = pytest.mark.slow
+
 SEEDS = range(*map(int, os.environ.get("GDBSCAN_SEEDS", "0:36").split(":")))
 
 OBJECTS = {

@@ -6,6 +6,8 @@ from command import run  # noqa: F401
 from gdbscan.cli.commands import compile as compiling
 from gdbscan.runtime import cache_folders, policy
 
+pytestmark = pytest.mark.slow
+
 
 def test_jobs_run_under_a_policy_that_compiles(run, monkeypatch):
     waits = []

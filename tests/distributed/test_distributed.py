@@ -43,6 +43,8 @@ from gdbscan.distributed.task_graph import MOST_DIRECT
 from gdbscan.runtime import policy
 from gdbscan.runtime.run import Run
 
+pytestmark = pytest.mark.slow
+
 BORDERS = ["nearest", "first", "noise", lambda obj, cores: cores[-1]]
 
 

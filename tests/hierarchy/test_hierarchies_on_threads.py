@@ -12,6 +12,8 @@ from gdbscan.hierarchy.forest import sorted_by_weight
 from gdbscan.runtime.policy import using
 from gdbscan.runtime.run import ALONE_SECONDS, SHORTEST_SLICE
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def short_slices():

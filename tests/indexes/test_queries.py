@@ -12,6 +12,8 @@ from gdbscan.indexes.choice import LEAST_TRIED, TRIAL_BUILDING
 from gdbscan.indexes.queries import CHOOSING
 from gdbscan.lookup import LONGEST_PLAIN_LIST
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 WORDS = ["".join(RNG.choice(list("abcde"), length)) for length in RNG.integers(3, 8, 900)]
 KINDS = {

@@ -10,6 +10,8 @@ from rapidfuzz.distance import OSA, Levenshtein
 import gdbscan as gd
 from gdbscan import testing
 
+pytestmark = pytest.mark.slow
+
 rng = np.random.default_rng(0)
 WORDS = ["".join(rng.choice(list("abcd"), rng.integers(3, 7))) for _ in range(260)]
 POINTS = [tuple(point) for point in rng.integers(0, 25, (260, 2)) / 10]

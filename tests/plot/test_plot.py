@@ -16,6 +16,8 @@ import gdbscan as gd
 from gdbscan import plot
 from gdbscan.plot.canvas import GREY
 
+pytestmark = pytest.mark.slow
+
 rng = np.random.default_rng(0)
 POINTS = np.concatenate([rng.normal(0, 1, (60, 2)), rng.normal(12, 1, (40, 2)), [[40, 40]]])
 TEX = r"$\nosuchcommand{$"

@@ -15,6 +15,8 @@ from gdbscan.pairs import Pairs
 from gdbscan.review import links
 from gdbscan.review import page as pages
 
+pytestmark = pytest.mark.slow
+
 FIRMS = COMPANIES.read_text(encoding="utf-8")
 OPTIONS = "-c name --clean --eps 3 --report review.html"
 DAIRY, DIARY = "Brambleworth Dairy Co", "Brambleworth Diary Co"

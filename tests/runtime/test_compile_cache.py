@@ -10,6 +10,8 @@ import pytest
 
 import gdbscan as gd
 
+pytestmark = pytest.mark.slow
+
 HELPER = """
 from gdbscan.runtime.jit import jitable
 

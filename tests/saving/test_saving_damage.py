@@ -19,6 +19,8 @@ from test_saving_types import ARROW, PANDAS, POLARS
 
 import gdbscan as gd
 
+pytestmark = pytest.mark.slow
+
 DEEP = json.loads("[" * 200 + "]" * 200)
 ODD = [None, True, -1, 0, 1, 3, 2**31, 2**70, 0.5, "", "x", "<f8", "|O", [], [0], [[]], {}]
 

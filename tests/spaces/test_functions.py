@@ -14,6 +14,8 @@ from rapidfuzz.distance import Levenshtein
 
 import gdbscan as gd
 
+pytestmark = pytest.mark.slow
+
 POINTS = np.random.default_rng(0).integers(40, size=(400, 2)).astype(float)
 MANHATTAN = abs(POINTS[:, None] - POINTS).sum(axis=2)
 _rng = random.Random(0)

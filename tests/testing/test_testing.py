@@ -13,6 +13,8 @@ import gdbscan as gd
 from gdbscan.registry import registry
 from gdbscan.testing import check_core, check_index, check_metric, check_neighborhood, reference
 
+pytestmark = pytest.mark.slow
+
 _rng = random.Random(0)
 NUMBERS = [_rng.randrange(200) for _ in range(60)]
 WORDS = ["".join(_rng.choices("ab c", k=_rng.randint(0, 7))) for _ in range(60)]

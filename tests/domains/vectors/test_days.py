@@ -11,6 +11,8 @@ from oracle import outcome
 
 import gdbscan as gd
 
+pytestmark = pytest.mark.slow
+
 DATES = pd.to_datetime(["2020-02-28", "2020-03-01", "2020-03-03", "2020-03-06"])
 CONTAINERS = [
     DATES,

@@ -12,6 +12,8 @@ from scipy import sparse
 import gdbscan as gd
 from gdbscan.testing import check_index, check_metric
 
+pytestmark = pytest.mark.slow
+
 # Eighths make every gap exact, so many pairs lie on the radius. Some points are outside the box.
 POINTS = np.random.default_rng(0).integers(-40, 80, (500, 2)) / 8
 SLAB = gd.metric("euclidean", box=[5, None])

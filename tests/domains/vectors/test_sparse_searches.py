@@ -13,6 +13,8 @@ from gdbscan.runtime.policy import WarmUp
 from gdbscan.runtime.run import SHORTEST_SLICE
 from gdbscan.testing.metrics import distance_matrix
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(params=["postings", "products"])
 def route(request, inject):

@@ -18,6 +18,8 @@ import gdbscan as gd
 from gdbscan.domains.whole_graphs import branch_and_bound
 from gdbscan.testing import check_metric
 
+pytestmark = pytest.mark.slow
+
 LABELLED = {"node_attr": "atom", "edge_attr": "bond"}
 METRICS = ["weisfeiler_lehman", "graph_edit"]
 
