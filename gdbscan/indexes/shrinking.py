@@ -243,7 +243,7 @@ def offer(request: Scan, heap: Floats, p: int, q: int, distance: float, out: Pai
     out.q[at] = q
     out.distance[at] = distance  # type: ignore[index]
     if request.k:
-        replace_largest(heap[np.newaxis], 0, _radius_after(request, distance))
+        replace_largest(heap[np.newaxis, :], 0, _radius_after(request, distance))
     return at + 1
 
 

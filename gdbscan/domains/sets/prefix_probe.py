@@ -210,7 +210,7 @@ def _shrink(radius: float, p: int, distance: float, query: PrefixQuery, heap: Fl
         query.bounds[component] = min(query.bounds[component], distance)
     if not query.k:
         return radius
-    replace_largest(heap[np.newaxis], 0, distance)
+    replace_largest(heap[np.newaxis, :], 0, distance)
     return float(min(radius, heap[0] - query.gap))
 
 
