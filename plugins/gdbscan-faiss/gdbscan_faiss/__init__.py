@@ -42,8 +42,8 @@ class HNSW(gd.Index):
     ef_construction : int, default 32
         How many candidates a search keeps while a vector is inserted into the upper layers.
     ef_search : int, default 16
-        How many candidates a search keeps at least. A row is searched from only if it needs more
-        neighbours than `links`. The search for a new vector keeps four times as many.
+        The fewest candidates that a search keeps. The search for a new vector keeps four times as
+        many. A row needs no search if its links already give it enough candidates.
 
     Notes
     -----
